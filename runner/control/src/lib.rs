@@ -1,0 +1,140 @@
+//! What the operator and the runner say to each other.
+//!
+//! The operator gives each worker pod a [`WorkerConfig`] and a TLS identity, and learns everything else from the
+//! [`Report`] of worker 0. Nothing here does I/O, so that neither side pulls in the other's dependencies.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// Worker 0 answers a [`Hello`] here, over mutual TLS, in lines of JSON.
+pub const CONTROL_PORT: u16 = 7070;
+/// Workers exchange records here, over mutual TLS.
+pub const EXCHANGE_PORT: u16 = 7071;
+/// Each worker's supervisor answers `GET /healthz` here.
+pub const HEALTH_PORT: u16 = 7072;
+
+/// The DNS name in the operator's certificate, which may ask for a [`Report`] and nothing else.
+pub const OPERATOR_TLS_NAME: &str = "operator.weirline.dev";
+
+/// A batch job fails at this many failures in a row with no checkpoint between them, as on Dataflow.
+pub const MAX_FAILURES: u32 = 4;
+
+/// The same for every worker of a pod set.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct WorkerConfig {
+    pub pipeline: PipelineSource,
+    /// Jinja variables.
+    pub parameters: BTreeMap<String, String>,
+    /// Where this run of the job keeps its state. No other run may use it.
+    pub storage_url: String,
+    /// Only workers of one pod set join each other.
+    pub pod_set: u32,
+    pub workers: usize,
+    /// Threads in each worker.
+    pub threads: usize,
+    #[serde(with = "humantime_serde")]
+    pub checkpoint_interval: Duration,
+    /// The pod's volume mounts. A local sink must lie on one that is durable.
+    pub mounts: Vec<Mount>,
+    pub tls: TlsConfig,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PipelineSource {
+    /// Beam YAML, before Jinja.
+    Yaml(String),
+    /// A file that holds it. Only worker 0 reads it.
+    YamlFile(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mount {
+    pub path: PathBuf,
+    /// Whether it is writable, shared by the workers, and outlives their pods.
+    pub durable: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TlsConfig {
+    /// Holds `ca.crt`, `tls.crt` and `tls.key`, in PEM, as a `kubernetes.io/tls` Secret does.
+    pub dir: PathBuf,
+    /// The DNS name in the job's certificate. A peer whose certificate lacks it is not of this job.
+    pub name: String,
+}
+
+/// The first line on a connection to [`CONTROL_PORT`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Hello {
+    /// Asks for one line that holds a [`Report`].
+    Report,
+    /// A worker offers itself for the next attempt.
+    #[serde(rename_all = "camelCase")]
+    Join { pod_set: u32, index: usize },
+}
+
+/// How a job is doing.
+///
+/// When the job ends, worker 0 writes its last report as its container's termination message and exits with 0, also
+/// if the job failed. So Kubernetes keeps the outcome while the operator is down, and restarts only what crashed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub state: JobState,
+    /// Counted from the job's start, so that a restore counts no record twice.
+    pub records: RecordCounts,
+    /// How many checkpoints have been committed.
+    pub checkpoints: u64,
+    /// How many times the workers went back to a checkpoint, or to the start.
+    pub restarts: u64,
+    /// The last failure, while it is being retried.
+    pub retrying: Option<Failure>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum JobState {
+    /// Building the graph, or waiting for workers to join.
+    #[default]
+    Starting,
+    Running,
+    /// All output is published.
+    Succeeded,
+    Failed(Failure),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RecordCounts {
+    pub read: u64,
+    pub written: u64,
+    /// Sent to an `error_handling` output.
+    pub errors: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Failure {
+    pub reason: FailureReason,
+    pub step: Option<String>,
+    /// Names the cause and the next step. It never holds a record's contents: more people can read status than data.
+    pub message: String,
+    /// How many times in a row it happened.
+    pub count: u32,
+}
+
+/// Serves as the reason of a condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FailureReason {
+    /// Refused before any data was processed.
+    InvalidPipeline,
+    StepFailed,
+    /// The job's own store cannot be used.
+    StorageFailed,
+    WorkerCrashed,
+}

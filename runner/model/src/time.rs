@@ -1,0 +1,15 @@
+//! Event time, in milliseconds since the Unix epoch as in Beam's portable model.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Timestamp(pub i64);
+
+impl Timestamp {
+    /// The time of an element that has been given none, and the watermark of a bounded source that is being read.
+    pub const MIN: Self = Self(-9_223_372_036_854_775);
+    /// A watermark here says that nothing more will come.
+    pub const MAX: Self = Self(9_223_372_036_854_775);
+    /// The last instant of the global window: a day short of [`Self::MAX`], to leave room for lateness.
+    pub const END_OF_GLOBAL_WINDOW: Self = Self(9_223_371_950_454_775);
+}

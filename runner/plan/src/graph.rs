@@ -1,0 +1,138 @@
+//! The logical graph of a pipeline: its steps, checked and typed.
+//!
+//! Steps are in topological order, and the same pipeline and inputs give the same graph on every worker. Steps find
+//! their input's fields by name, so a pass may drop fields that nothing reads.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use weirline_expr::Expr;
+use weirline_files::{Input, ReadSpec, WriteSpec};
+use weirline_model::WindowFn;
+
+#[derive(Clone, Debug)]
+pub struct Graph {
+    pub steps: Vec<Step>,
+}
+
+impl Graph {
+    pub fn collection(&self, port: Port) -> &Collection {
+        &self.steps[port.step].outputs[port.output]
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// The full name, such as `Outer/Inner`. It is unique, and names the step's state.
+    pub name: String,
+    /// Where it starts in the pipeline's text, from 1.
+    pub line: usize,
+    /// None for a source, several only for [`Transform::Flatten`]. All have the same fields, types and windowing,
+    /// though their fields may differ in order.
+    pub inputs: Vec<Port>,
+    pub transform: Transform,
+    /// The main output comes first, and the error output, if any, last.
+    pub outputs: Vec<Collection>,
+    pub error_handling: Option<ErrorHandling>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Port {
+    pub step: usize,
+    pub output: usize,
+}
+
+/// A PCollection. Every field, nested ones too, is nullable.
+#[derive(Clone, Debug)]
+pub struct Collection {
+    pub schema: SchemaRef,
+    pub window_fn: WindowFn,
+}
+
+/// Records that fail go to the step's last output, as `{element, msg, stack}`. `element` is the input row, or for a
+/// read the record's text.
+#[derive(Clone, Debug)]
+pub struct ErrorHandling {
+    /// The job fails if a greater fraction of the step's records does.
+    pub threshold: Option<f64>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Transform {
+    Create(RecordBatch),
+    /// Reads only the fields that its main output has.
+    Read(ReadSpec, Arc<Input>),
+    /// Has no outputs.
+    Write(WriteSpec),
+    /// One expression for each field of the main output, in order.
+    MapToFields(Vec<Expr>),
+    /// Keeps the rows for which a predicate is true.
+    Filter(Expr),
+    /// Passes on the rows on which the expression does not fail.
+    Validate(Expr),
+    Explode {
+        fields: Vec<String>,
+        cross_product: bool,
+    },
+    /// Sends a row to the output that `by` picks: an index into `names` if it is an integer, else one of `names`.
+    /// The step's outputs are those of `names`, then the unknown output if there is one.
+    Partition {
+        by: Expr,
+        names: Vec<String>,
+        has_unknown_output: bool,
+    },
+    Flatten,
+    /// The expression gives seconds, RFC 3339 text, or an Arrow timestamp or date.
+    AssignTimestamps(Expr),
+    WindowInto(WindowFn),
+    Combine(Combine),
+    LogForTesting {
+        level: LogLevel,
+        prefix: String,
+    },
+    /// The expected rows, in the input's schema. Has no outputs.
+    AssertEqual(RecordBatch),
+}
+
+/// Its output has the `group_by` fields, then one field for each aggregate.
+#[derive(Clone, Debug)]
+pub struct Combine {
+    pub group_by: Vec<String>,
+    pub aggregates: Vec<Aggregate>,
+    /// As in SQL. Otherwise, as in Python, a null fails `Sum`, `Mean`, `Min`, `Max` and `Concat`, and others take it.
+    pub skips_nulls: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Aggregate {
+    pub function: CombineFn,
+    pub value: Expr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CombineFn {
+    /// Any type to `Int64`.
+    Count,
+    /// `Int64` or `Float64` to the same.
+    Sum,
+    /// `Int64` or `Float64` to `Float64`.
+    Mean,
+    /// Any type but a nested one, to the same.
+    Min,
+    Max,
+    /// `Boolean` to the same.
+    Any,
+    All,
+    /// Any type to a `List` of it.
+    Group,
+    /// `List` to the same.
+    Concat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogLevel {
+    Debug,
+    Info,
+    Error,
+}
