@@ -1,1 +1,96 @@
-fn main() {}
+//! The `weirline` binary.
+//!
+//! A job has one coordinator, and for each worker a supervisor, which runs each attempt in a child process:
+//!
+//! ```text
+//! coordinator <-> supervisor <-> attempt <=> the other workers' attempts
+//! ```
+//!
+//! `run` hosts the coordinator and one supervisor. In a pod, `worker` hosts a supervisor, and in worker 0 the
+//! coordinator too. All the rest is the same in both.
+
+mod attempt;
+mod coordinator;
+mod embedded;
+mod job_file;
+mod link;
+mod mesh;
+mod pod;
+mod protocol;
+mod staging;
+mod supervisor;
+mod tls;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Runs Apache Beam YAML pipelines
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a pipeline on this machine, and exit with 0 only if it succeeds
+    Run(embedded::RunArgs),
+    /// Check a pipeline against its input's schema, and list its steps
+    Validate(job_file::FileArgs),
+    /// Be a worker of a PipelineJob; the operator starts this in each pod
+    Worker(pod::WorkerArgs),
+    #[command(hide = true)]
+    Attempt(attempt::AttemptArgs),
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    start_logging(match &command {
+        Command::Run(_) | Command::Validate(_) => false,
+        Command::Worker(_) => true,
+        Command::Attempt(args) => args.seat.network.is_some(),
+    });
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    // This runtime only waits for I/O. The work is done on the dataflow's threads.
+    let threads = std::thread::available_parallelism().map_or(2, |cores| (cores.get() / 4).clamp(2, 16));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Run(args) => embedded::run(args).await,
+            Command::Validate(args) => embedded::validate(args).await,
+            Command::Worker(args) => pod::work(args).await,
+            Command::Attempt(args) => attempt::run(args).await,
+        }
+    });
+    // A read of standard input would keep an orderly shutdown waiting.
+    runtime.shutdown_background();
+    result
+}
+
+/// A pod logs JSON for a collector. On a terminal only warnings and the pipeline's own logs are wanted.
+fn start_logging(in_pod: bool) {
+    let default = if in_pod { "info" } else { "warn,pipeline=info" };
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default.into());
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    if in_pod {
+        logs.json().init();
+    } else {
+        logs.without_time().with_target(false).with_ansi(std::io::stderr().is_terminal()).init();
+    }
+}

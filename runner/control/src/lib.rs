@@ -137,4 +137,6 @@ pub enum FailureReason {
     /// The job's own store cannot be used.
     StorageFailed,
     WorkerCrashed,
+    /// Some workers have not joined for a long while.
+    WorkersMissing,
 }

@@ -1,0 +1,20 @@
+//! Stages that run on Arrow batches, with no SDK.
+
+mod assert_equal;
+mod combine;
+mod element_wise;
+mod errors;
+mod explode;
+mod key_by;
+mod lower;
+mod rows;
+mod sink;
+mod source;
+mod timestamps;
+mod values;
+
+pub use lower::{Environment, lower};
+pub use sink::Publication;
+
+/// Large enough to hide the cost of a call, and small enough to stay in the processor's cache.
+const BATCH_ROWS: usize = 8192;

@@ -1,0 +1,18 @@
+//! A job's store: keyed state, and the protocol that commits checkpoints of it.
+//!
+//! ```text
+//! manifests/NUMBER.json   the newest one says where the job stands
+//! runs/ATTEMPT-EPOCH-ID   rows of keyed state, which manifests refer to
+//! NAME.json               documents, such as the staged pipeline
+//! ```
+
+mod keyed;
+mod ledger;
+mod manifest;
+mod run_file;
+mod store;
+
+pub use keyed::KeyedState;
+pub use ledger::Ledger;
+pub use manifest::{Checkpoint, Job, Progress, StageCheckpoint};
+pub use store::{Error, JobStore};

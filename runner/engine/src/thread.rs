@@ -1,0 +1,92 @@
+//! The loop of one dataflow thread: step the operators, move the clock, and pass on what they report.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use timely::dataflow::ProbeHandle;
+use timely::dataflow::operators::Probe;
+use timely::worker::Worker;
+use tokio::sync::mpsc::UnboundedSender;
+use weirline_model::{Node, Timestamp};
+
+use crate::Event;
+use crate::clock::{Clock, TICK};
+use crate::operator::{self, Bound, Edge, Handle, Time};
+
+const COUNTS_INTERVAL: Duration = Duration::from_millis(250);
+
+pub(crate) fn run(worker: &mut Worker, nodes: Vec<Node>, barriers: &AtomicU64, events: &UnboundedSender<Event>) -> ! {
+    // Nobody listens once the process is on its way out.
+    let send = |event| drop(events.send(event));
+    let clock = Rc::new(Cell::new(Clock::new(Instant::now())));
+    let probe = ProbeHandle::new();
+    let operators = build(worker, nodes, &clock, &probe);
+    let (mut counted_at, mut started, mut finished) = (Instant::now(), false, false);
+    loop {
+        worker.step_or_park(Some(TICK));
+
+        let now = Instant::now();
+        let processed = probe.with_frontier(|frontier| Bound::of(frontier.iter()));
+        let before = clock.get();
+        let after = before.advance(now, barriers.load(Ordering::Relaxed), processed.tick);
+        clock.set(after);
+        if (before.tick, before.open) != (after.tick, after.open) {
+            operators.iter().for_each(|operator| operator.activator.activate());
+        }
+
+        for operator in &operators {
+            if let Some(error) = operator.outbox.borrow_mut().error.take() {
+                send(Event::Failed { step: operator.step.clone(), error });
+            }
+        }
+        if operators.iter().all(|operator| operator.outbox.borrow().snapshot.is_some()) {
+            let take = |operator: &Handle| {
+                let (counts, snapshot) = operator.outbox.borrow_mut().snapshot.take()?;
+                Some((operator.name.clone(), counts, snapshot))
+            };
+            send(Event::Snapshot { stages: operators.iter().filter_map(take).collect() });
+        }
+        if !started && records_read(&operators) > 0 {
+            started = true;
+            tracing::info!(thread = worker.index(), "first record");
+        }
+        if !finished && processed.watermark == Timestamp::MAX {
+            finished = true;
+            tracing::info!(thread = worker.index(), read = records_read(&operators), "finished");
+            send(Event::Finished);
+        }
+        if now >= counted_at + COUNTS_INTERVAL {
+            counted_at = now;
+            let counts = |operator: &Handle| (operator.name.clone(), operator.outbox.borrow().counts.clone());
+            send(Event::Counts { thread: worker.index(), stages: operators.iter().map(counts).collect() });
+        }
+    }
+}
+
+fn records_read(operators: &[Handle]) -> u64 {
+    let sources = operators.iter().filter(|operator| operator.is_source);
+    sources.map(|source| source.outbox.borrow().counts.outputs.iter().sum::<u64>()).sum()
+}
+
+/// Ticks and watermarks flow downstream, so the probe needs to watch only the nodes that nothing consumes.
+fn build(worker: &mut Worker, nodes: Vec<Node>, clock: &Rc<Cell<Clock>>, probe: &ProbeHandle<Time>) -> Vec<Handle> {
+    let consumed: Vec<usize> = nodes.iter().flat_map(|node| &node.inputs).map(|(node, _)| *node).collect();
+    worker.dataflow::<u64, _, _>(|outer| {
+        outer.iterative::<i64, _, _>(|scope| {
+            let mut outputs: Vec<Vec<Edge>> = Vec::new();
+            let mut handles = Vec::new();
+            for (index, node) in nodes.into_iter().enumerate() {
+                let inputs = node.inputs.iter().map(|&(node, output)| outputs[node][output].clone()).collect();
+                let (handle, edges) = operator::build(scope, node, inputs, Rc::clone(clock));
+                if !consumed.contains(&index) {
+                    edges[0].clone().probe_with(probe);
+                }
+                outputs.push(edges);
+                handles.push(handle);
+            }
+            handles
+        })
+    })
+}

@@ -1,0 +1,103 @@
+//! What the engine runs. Each thread has its own instance of every stage.
+//!
+//! The engine calls one method of a stage at a time, and polls its future on a dataflow thread. So a stage computes
+//! inline and awaits its I/O, and its thread serves other stages meanwhile.
+
+use arrow::error::ArrowError;
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::{Batch, Snapshot, Timestamp};
+
+#[async_trait(?Send)]
+pub trait Stage {
+    /// Takes a batch from upstream. A source gets none.
+    async fn process(&mut self, _batch: Batch, _output: &mut Output) -> Result<(), StageError> {
+        Ok(())
+    }
+
+    /// The stage's watermark hold: the earliest time at which it may still emit without new input.
+    fn hold(&self) -> Timestamp {
+        Timestamp::MAX
+    }
+
+    /// Emits a bounded part of what the stage holds: reads on, or fires windows. It is called again and again while
+    /// the hold is behind the input's watermark (for a source, the end of time), as fast as downstream keeps up.
+    async fn produce(&mut self, _output: &mut Output) -> Result<(), StageError> {
+        Ok(())
+    }
+
+    /// Called at a barrier, after all input from before it. The stage emits what it will not store, and returns once
+    /// the rest is durable.
+    async fn checkpoint(&mut self, _output: &mut Output) -> Result<Snapshot, StageError> {
+        Ok(Snapshot::default())
+    }
+}
+
+/// A stage and its place in the dataflow. Nodes are listed in topological order.
+pub struct Node {
+    /// The user's step, to which errors are attributed.
+    pub step: String,
+    /// Unique in the job. Names the stage's state and counts.
+    pub name: String,
+    /// Pairs of a node's index and one of its outputs.
+    pub inputs: Vec<(usize, usize)>,
+    /// Whether each input row must first go to the thread that owns its key group.
+    pub keyed: bool,
+    pub outputs: usize,
+    pub stage: Box<dyn Stage>,
+}
+
+/// What one call of a stage emits.
+#[derive(Debug, Default)]
+pub struct Output {
+    pub batches: Vec<(usize, Batch)>,
+}
+
+impl Output {
+    pub fn emit(&mut self, output: usize, batch: Batch) {
+        if !batch.is_empty() {
+            self.batches.push((output, batch));
+        }
+    }
+}
+
+/// The rows that a stage has taken, and has emitted on each output.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub input: u64,
+    pub outputs: Vec<u64>,
+}
+
+impl Counts {
+    pub fn add(&mut self, other: &Self) {
+        self.input += other.input;
+        self.outputs.resize(self.outputs.len().max(other.outputs.len()), 0);
+        self.outputs.iter_mut().zip(&other.outputs).for_each(|(total, more)| *total += more);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct StageError {
+    /// Reaches the job's status, so it never holds a record's contents.
+    pub message: String,
+    /// Whether going back to the last checkpoint may help.
+    pub transient: bool,
+}
+
+impl StageError {
+    pub fn permanent(message: impl Into<String>) -> Self {
+        Self { message: message.into(), transient: false }
+    }
+
+    pub fn transient(message: impl Into<String>) -> Self {
+        Self { message: message.into(), transient: true }
+    }
+}
+
+impl From<ArrowError> for StageError {
+    fn from(error: ArrowError) -> Self {
+        Self::permanent(error.to_string())
+    }
+}

@@ -1,0 +1,67 @@
+//! What a stage keeps across checkpoints. All of it belongs to key groups, and a thread sees only those that it owns.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Batch, KeyGroup, StageError};
+
+/// Each key group has one small value, such as a source's position, and one bag of rows, which may outgrow memory.
+#[async_trait(?Send)]
+pub trait State {
+    fn key_groups(&self) -> Range<KeyGroup>;
+
+    fn value(&self, group: KeyGroup) -> Option<&Value>;
+
+    fn set_value(&mut self, group: KeyGroup, value: Value);
+
+    /// Adds each row to the bag of its key group. All batches of one stage have the same columns.
+    async fn append(&mut self, batch: Batch) -> Result<(), StageError>;
+
+    fn bags_are_empty(&self) -> bool;
+
+    /// Empties the next few bags, as many as fit in `bytes` and at least one, and gives their rows in any order.
+    /// Nothing may be appended from then until all bags are empty.
+    async fn take_bags(&mut self, bytes: usize) -> Result<BoxStream<'static, Result<Batch, StageError>>, StageError>;
+
+    /// Returns once all that the snapshot names is durable.
+    async fn snapshot(&mut self) -> Result<Snapshot, StageError>;
+}
+
+/// The state of a stage at a barrier, on one thread or on all. This is a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub values: BTreeMap<KeyGroup, Value>,
+    pub runs: Vec<Run>,
+}
+
+/// An immutable file of rows sorted by key group, of which those in `key_groups` are still in their bags.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub name: String,
+    pub key_groups: Range<KeyGroup>,
+}
+
+impl Snapshot {
+    /// Adds the snapshot of another thread.
+    pub fn extend(&mut self, other: Self) {
+        self.values.extend(other.values);
+        self.runs.extend(other.runs);
+    }
+
+    /// The part that belongs to some key groups. Runs move by reference.
+    pub fn restrict(&self, groups: Range<KeyGroup>) -> Self {
+        let narrow = |run: &Run| Run {
+            name: run.name.clone(),
+            key_groups: run.key_groups.start.max(groups.start)..run.key_groups.end.min(groups.end),
+        };
+        Self {
+            values: self.values.range(groups.clone()).map(|(group, value)| (*group, value.clone())).collect(),
+            runs: self.runs.iter().map(narrow).filter(|run| !run.key_groups.is_empty()).collect(),
+        }
+    }
+}

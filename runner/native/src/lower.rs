@@ -1,0 +1,63 @@
+//! Turns each step of a graph into stages.
+//!
+//! A step becomes one stage of the same name. If it groups, a stateless stage comes first, which gives rows their key groups.
+
+use weirline_model::{Node, Stage, State, WindowFn};
+use weirline_plan::{Graph, Step, Transform};
+
+use crate::assert_equal::AssertEqual;
+use crate::combine::{FinalCombine, PartialCombine};
+use crate::element_wise::ElementWise;
+use crate::key_by::KeyBy;
+use crate::sink::Write;
+use crate::source::{Create, Read};
+
+/// What the stages of one thread need from the job.
+pub trait Environment {
+    /// The state of a step, as of the checkpoint that the attempt starts from.
+    fn state(&self, step: &str) -> Box<dyn State>;
+
+    /// Keeps the job's unpublished output apart from any other's.
+    fn job_id(&self) -> String;
+}
+
+pub fn lower(graph: &Graph, environment: &dyn Environment) -> Vec<Node> {
+    let mut nodes = Vec::new();
+    let mut node_of_step = Vec::new();
+    for step in &graph.steps {
+        let mut inputs: Vec<_> = step.inputs.iter().map(|port| (node_of_step[port.step], port.output)).collect();
+        let (keying, stage) = stages(graph, step, environment);
+        let keyed = keying.is_some();
+        if let Some(stage) = keying {
+            let name = format!("{} (before the exchange)", step.name);
+            nodes.push(Node { step: step.name.clone(), name, inputs, keyed: false, outputs: 1, stage });
+            inputs = vec![(nodes.len() - 1, 0)];
+        }
+        node_of_step.push(nodes.len());
+        let (name, outputs) = (step.name.clone(), step.outputs.len());
+        nodes.push(Node { step: name.clone(), name, inputs, keyed, outputs, stage });
+    }
+    nodes
+}
+
+fn stages(graph: &Graph, step: &Step, environment: &dyn Environment) -> (Option<Box<dyn Stage>>, Box<dyn Stage>) {
+    let state = || environment.state(&step.name);
+    let input = || graph.collection(step.inputs[0]);
+    match &step.transform {
+        Transform::Create(rows) => (None, Box::new(Create::new(rows.clone(), state()))),
+        Transform::Read(spec, files) => (None, Box::new(Read::new(step, spec, files, state()))),
+        Transform::Write(spec) => {
+            let windowed = input().window_fn != WindowFn::Global;
+            let keying = windowed.then(|| Box::new(KeyBy::Window(input().schema.clone())) as _);
+            (keying, Box::new(Write::new(spec.clone(), input().schema.clone(), state(), environment.job_id())))
+        }
+        Transform::AssertEqual(expected) => {
+            (Some(Box::new(KeyBy::Nothing(expected.schema()))), Box::new(AssertEqual::new(expected.clone(), state())))
+        }
+        Transform::Combine(combine) => (
+            Some(Box::new(PartialCombine::new(combine.clone(), &step.outputs[0]))),
+            Box::new(FinalCombine::new(combine.clone(), &step.outputs[0], state())),
+        ),
+        _ => (None, Box::new(ElementWise::new(step.clone()))),
+    }
+}

@@ -1,0 +1,118 @@
+//! The child process of a supervisor: one worker's part of one attempt. Its link is its standard input and output.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, bail};
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::unbounded_channel;
+use weirline_control::TlsConfig;
+use weirline_engine::{self as engine, Dataflow};
+use weirline_model::{Share, Snapshot, State};
+use weirline_native::Environment;
+use weirline_state::{Checkpoint, JobStore, KeyedState, StageCheckpoint};
+
+use crate::link::Link;
+use crate::mesh::Mesh;
+use crate::protocol::{Directive, Event, Start, ToCoordinator};
+
+#[derive(clap::Args)]
+pub struct AttemptArgs {
+    #[arg(value_parser = |json: &str| serde_json::from_str::<Seat>(json))]
+    pub seat: Seat,
+}
+
+/// What a worker knows about itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Seat {
+    pub index: usize,
+    /// An embedded run has none.
+    pub network: Option<Network>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Network {
+    pub address: IpAddr,
+    pub tls: TlsConfig,
+}
+
+pub async fn run(AttemptArgs { seat }: AttemptArgs) -> anyhow::Result<()> {
+    exit_on_panic();
+    let mut coordinator: ToCoordinator = Link::over(tokio::io::stdin(), tokio::io::stdout());
+    let Some(Directive::Start(start)) = coordinator.receive().await else { bail!("the attempt was not started") };
+    let mesh = match seat.network.as_ref().filter(|_| start.workers > 1) {
+        Some(network) => Some(Mesh::listen(network).await?),
+        None => None,
+    };
+    coordinator.send(Event::Listening(mesh.as_ref().map(Mesh::address)));
+    let (graph, store) = (start.pipeline.graph()?, start.storage.open()?);
+
+    let Some(Directive::Connect(addresses)) = coordinator.receive().await else { return Ok(()) };
+    let peers = match mesh {
+        None => vec![None],
+        Some(mesh) => match mesh.connect(start.attempt, seat.index, &addresses).await {
+            Ok(peers) => peers,
+            Err(error) => {
+                coordinator.send(Event::PeerLost(format!("{error:#}")));
+                while coordinator.receive().await.is_some() {}
+                return Ok(());
+            }
+        },
+    };
+
+    let (sender, mut events) = unbounded_channel();
+    let threads = start.threads;
+    let build = move |share| weirline_native::lower(&graph, &Thread { start: &start, store: &store, share });
+    let dataflow = Dataflow::start(peers, threads, build, sender).context("cannot start the dataflow")?;
+    loop {
+        tokio::select! {
+            Some(event) = events.recv() => coordinator.send(translate(event)),
+            directive = coordinator.receive() => match directive {
+                Some(Directive::Barrier) => dataflow.barrier(),
+                Some(other) => bail!("unexpected directive {other:?}"),
+                None => return Ok(()),
+            },
+        }
+    }
+}
+
+/// Unwinding through timely can deadlock or abort, and the other threads cannot go on without this one.
+fn exit_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(101);
+    }));
+}
+
+fn translate(event: engine::Event) -> Event {
+    match event {
+        engine::Event::Counts { thread, stages } => Event::Counts { thread, stages },
+        engine::Event::Snapshot { stages } => {
+            let stages = stages.into_iter().map(|(name, counts, state)| (name, StageCheckpoint { state, counts }));
+            Event::Snapshot(Checkpoint { stages: stages.collect() })
+        }
+        engine::Event::Finished => Event::Finished,
+        engine::Event::Failed { step, error } => Event::StepFailed { step, error },
+        engine::Event::PeerLost { peer, error } => {
+            Event::PeerLost(format!("lost its connection to worker {peer}: {error}"))
+        }
+    }
+}
+
+struct Thread<'a> {
+    start: &'a Start,
+    store: &'a JobStore,
+    share: Share,
+}
+
+impl Environment for Thread<'_> {
+    fn state(&self, step: &str) -> Box<dyn State> {
+        let empty = Snapshot::default();
+        let snapshot = self.start.checkpoint.stages.get(step).map_or(&empty, |stage| &stage.state);
+        Box::new(KeyedState::restore(self.store.clone(), self.start.attempt, self.share.key_groups(), snapshot))
+    }
+
+    fn job_id(&self) -> String {
+        self.start.job.to_string()
+    }
+}

@@ -1,0 +1,163 @@
+//! Why an attempt ended early, and what to do about it.
+
+use std::fmt;
+use std::time::Duration;
+
+use weirline_control::{Failure, FailureReason, MAX_FAILURES};
+use weirline_model::StageError;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    pub failure: Failure,
+    /// Whether another attempt may fare better.
+    pub transient: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Setback {
+    /// A worker's pod is gone or silent. That is the cluster's doing, and never counts against the job.
+    WorkerLost(usize),
+    Fenced,
+    Fault(Fault),
+}
+
+/// What the verdict on a fault depends on.
+#[derive(Clone, Copy, Debug)]
+pub struct Circumstances {
+    /// Whether somebody is waiting at a terminal, and can run the job again.
+    pub attended: bool,
+    /// Whether all the work is done, and only publishing is left.
+    pub publishing: bool,
+}
+
+/// Counts faults that have no checkpoint between them. An outage of the store is not held against what follows it.
+#[derive(Debug, Default)]
+pub struct Streak {
+    checkpoints: u64,
+    of_storage: u32,
+    others: u32,
+}
+
+impl Streak {
+    /// Returns how many of its kind the fault makes, given the number of `checkpoints` committed so far.
+    pub fn add(&mut self, fault: &Fault, checkpoints: u64) -> u32 {
+        if checkpoints != self.checkpoints {
+            *self = Self { checkpoints, ..Self::default() };
+        }
+        let count = if fault.is_of_storage() { &mut self.of_storage } else { &mut self.others };
+        *count += 1;
+        *count
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    RetryAfter(Duration),
+    /// Stop, but leave the checkpoint for a later run.
+    GiveUp,
+    Fail,
+}
+
+impl Fault {
+    pub fn new(reason: FailureReason, message: String, transient: bool) -> Self {
+        Self { failure: Failure { reason, step: None, message, count: 1 }, transient }
+    }
+
+    pub fn in_step(step: &str, StageError { message, transient }: StageError) -> Self {
+        let failure = Failure { reason: FailureReason::StepFailed, step: Some(step.into()), message, count: 1 };
+        Self { failure, transient }
+    }
+
+    fn is_of_storage(&self) -> bool {
+        self.failure.reason == FailureReason::StorageFailed
+    }
+
+    pub fn verdict(&self, Circumstances { attended, publishing }: Circumstances) -> Verdict {
+        let faults = self.failure.count;
+        // The first retry is at once, to keep the pause after a crash short.
+        let retry = Verdict::RetryAfter(Duration::from_secs(u64::from(faults.saturating_sub(1)).pow(2).min(10)));
+        match (self.transient, attended) {
+            (false, _) => Verdict::Fail,
+            // Failing a job for an outage of its store, or at its very end, would only throw finished work away.
+            (true, false) if self.is_of_storage() || publishing => retry,
+            (true, true) if self.is_of_storage() => Verdict::GiveUp,
+            (true, _) if faults < MAX_FAILURES => retry,
+            (true, true) => Verdict::GiveUp,
+            (true, false) => Verdict::Fail,
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.failure.step {
+            Some(step) => write!(out, "step {step}: {}", self.failure.message),
+            None => out.write_str(&self.failure.message),
+        }
+    }
+}
+
+impl std::error::Error for Fault {}
+
+impl From<Fault> for Setback {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+impl From<weirline_state::Error> for Setback {
+    fn from(error: weirline_state::Error) -> Self {
+        if matches!(error, weirline_state::Error::Fenced) {
+            return Self::Fenced;
+        }
+        let StageError { message, transient } = error.into();
+        Fault::new(FailureReason::StorageFailed, message, transient).into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn verdict(reason: FailureReason, transient: bool, attended: bool, publishing: bool, faults: u32) -> Verdict {
+        let mut fault = Fault::new(reason, String::new(), transient);
+        fault.failure.count = faults;
+        fault.verdict(Circumstances { attended, publishing })
+    }
+
+    #[test]
+    fn a_checkpoint_ends_a_streak_and_an_outage_is_no_part_of_one() {
+        let [crash, outage] = [FailureReason::WorkerCrashed, FailureReason::StorageFailed]
+            .map(|reason| Fault::new(reason, String::new(), true));
+        let mut streak = Streak::default();
+        let counts = [(&crash, 0), (&outage, 0), (&outage, 0), (&crash, 0), (&crash, 1)]
+            .map(|(fault, checkpoints)| streak.add(fault, checkpoints));
+        assert_eq!(counts, [1, 1, 2, 2, 1]);
+    }
+
+    #[test]
+    fn a_bad_record_fails_the_job_at_once() {
+        assert_eq!(verdict(FailureReason::StepFailed, false, false, false, 1), Verdict::Fail);
+    }
+
+    #[test]
+    fn the_fourth_crash_without_a_checkpoint_fails_the_job() {
+        let crash = |faults| verdict(FailureReason::WorkerCrashed, true, false, false, faults);
+        assert_eq!(crash(1), Verdict::RetryAfter(Duration::ZERO));
+        assert!(matches!(crash(3), Verdict::RetryAfter(_)));
+        assert_eq!(crash(4), Verdict::Fail);
+    }
+
+    #[test]
+    fn a_pod_outlasts_an_outage_of_its_store_or_while_publishing() {
+        let longest = Verdict::RetryAfter(Duration::from_secs(10));
+        assert_eq!(verdict(FailureReason::StorageFailed, true, false, false, 1000), longest);
+        assert_eq!(verdict(FailureReason::StepFailed, true, false, true, 1000), longest);
+    }
+
+    #[test]
+    fn an_embedded_run_gives_up_on_an_outage_and_keeps_its_checkpoint() {
+        assert_eq!(verdict(FailureReason::StorageFailed, true, true, false, 1), Verdict::GiveUp);
+        assert_eq!(verdict(FailureReason::StepFailed, true, true, false, 4), Verdict::GiveUp);
+    }
+}

@@ -1,0 +1,139 @@
+//! The steps of a job's life that need no workers: staging its pipeline, publishing its output, and ending it.
+//!
+//! Each first commits, and only then acts on what it committed, so that an attempt which has been fenced does nothing.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use weirline_control::Report;
+use weirline_model::Snapshot;
+use weirline_native::Publication;
+use weirline_plan::Graph;
+use weirline_state::{Job, JobStore, Ledger, Progress};
+
+use super::fault::{Fault, Setback};
+use super::{Config, address_document, counts};
+use crate::staging::{self, StagedPipeline};
+
+pub struct Planned {
+    pub pipeline: Arc<StagedPipeline>,
+    pub graph: Graph,
+}
+
+impl Planned {
+    fn new(pipeline: StagedPipeline) -> Result<Arc<Self>, Fault> {
+        Ok(Arc::new(Self { graph: pipeline.graph()?, pipeline: Arc::new(pipeline) }))
+    }
+}
+
+pub struct ClaimedJob {
+    pub ledger: Ledger,
+    store: JobStore,
+    /// Once the pipeline is staged.
+    planned: Option<Arc<Planned>>,
+}
+
+impl ClaimedJob {
+    pub async fn claim(config: &Config, store: &JobStore) -> Result<Self, Setback> {
+        let mut ledger = Ledger::claim(store.clone(), config.pod.as_ref().map_or(0, |pod| pod.pod_set)).await?;
+        let mut staged = match &ledger.job().pipeline {
+            Some(name) => Some(store.require::<StagedPipeline>(name).await?),
+            None => None,
+        };
+        match &config.pod {
+            Some(pod) => store.put(&address_document(pod.pod_set), &pod.address).await?,
+            // The operator gives each run a store of its own, but a person uses one `--state-dir` again and again.
+            None => {
+                let text = staging::render(&config.source, &config.parameters)?;
+                let is_same = staged.as_ref().is_none_or(|staged| staged.text.trim() == text.trim());
+                if starts_over(&ledger.job().progress, is_same)? {
+                    ledger.commit(Job::unstarted()).await?;
+                    staged = None;
+                }
+            }
+        }
+        Ok(Self { ledger, store: store.clone(), planned: staged.map(Planned::new).transpose()? })
+    }
+
+    /// Stages the pipeline, unless an earlier attempt has.
+    pub async fn plan(&mut self, config: &Config) -> Result<Arc<Planned>, Setback> {
+        let planned = match &self.planned {
+            Some(planned) => Arc::clone(planned),
+            None => {
+                Planned::new(StagedPipeline::discover(staging::render(&config.source, &config.parameters)?).await?)?
+            }
+        };
+        if let Some(pod) = &config.pod {
+            staging::check_sinks(&planned.graph, &pod.mounts)?;
+        }
+        if self.planned.is_none() {
+            let name = format!("pipeline-{}.json", self.ledger.attempt());
+            self.store.put(&name, &planned.pipeline).await?;
+            self.ledger.commit(Job { pipeline: Some(name), ..self.ledger.job().clone() }).await?;
+            self.planned = Some(Arc::clone(&planned));
+        }
+        Ok(planned)
+    }
+
+    /// Shows the last commit.
+    pub fn report(&self, report: &watch::Sender<Report>) {
+        let job = self.ledger.job();
+        let records = self.planned.as_ref().map(|planned| counts::records(&planned.graph, &job.checkpoint));
+        report.send_modify(|report| {
+            report.records = records.unwrap_or_default();
+            (report.checkpoints, report.restarts) = (job.checkpoints, job.starts.saturating_sub(1));
+        });
+    }
+
+    /// No sink gets its marker until the files of all sinks are in place.
+    pub async fn publish(&self) -> Result<(), Fault> {
+        let (sinks, empty) = (self.sinks(), Snapshot::default());
+        let mut published = Vec::new();
+        for sink in &sinks {
+            let state = self.ledger.job().checkpoint.stages.get(sink.step).map_or(&empty, |stage| &stage.state);
+            published.push(sink.publish(state).await.map_err(|error| Fault::in_step(sink.step, error))?);
+        }
+        for (sink, files) in sinks.iter().zip(&published) {
+            sink.mark_success(files).await.map_err(|error| Fault::in_step(sink.step, error))?;
+        }
+        Ok(())
+    }
+
+    pub async fn end(&mut self, progress: Progress) -> Result<(), weirline_state::Error> {
+        let checkpoint = self.ledger.job().checkpoint.without_state();
+        self.ledger.commit(Job { progress, checkpoint, ..self.ledger.job().clone() }).await?;
+        self.tidy().await;
+        Ok(())
+    }
+
+    /// Removes what a job that has ended no longer needs. Its outcome stands even if that fails.
+    pub async fn tidy(&self) {
+        for sink in self.sinks() {
+            if let Err(error) = sink.discard().await {
+                tracing::warn!(step = sink.step, "unpublished files are left beside the output: {error}");
+            }
+        }
+        if let Err(error) = self.ledger.clean_up(u64::MAX).await {
+            tracing::warn!("state is left in the job's store: {error}");
+        }
+    }
+
+    fn sinks(&self) -> Vec<Publication<'_>> {
+        let id = self.ledger.job().id.to_string();
+        self.planned.iter().flat_map(|planned| Publication::of_sinks(&planned.graph, &id)).collect()
+    }
+}
+
+/// Whether an embedded run replaces the job that it finds in its store. It never throws unfinished work away.
+fn starts_over(found: &Progress, is_same_pipeline: bool) -> Result<bool, Fault> {
+    match (found, is_same_pipeline) {
+        (Progress::Failed(_), _) | (Progress::Succeeded, false) => Ok(true),
+        (_, true) => Ok(false),
+        (Progress::Processing | Progress::Publishing, false) => Err(staging::invalid(
+            None,
+            None,
+            "--state-dir holds an unfinished run of another pipeline, or of other parameters. Run that one again to \
+             finish it, or use another --state-dir",
+        )),
+    }
+}

@@ -1,0 +1,80 @@
+//! What the coordinator and the workers say to each other during one attempt. Each attempt has its own links, so a
+//! message never needs to say which attempt it belongs to.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use object_store::local::LocalFileSystem;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+use weirline_model::{Counts, StageError};
+use weirline_state::{Checkpoint, JobStore};
+
+use crate::link::Link;
+use crate::staging::StagedPipeline;
+
+/// The coordinator's end of a link.
+pub type ToWorker = Link<Directive, Event>;
+pub type ToCoordinator = Link<Event, Directive>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Directive {
+    /// Answered with [`Event::Listening`].
+    Start(Arc<Start>),
+    /// Where every worker listens, by index. A lone worker listens nowhere.
+    Connect(Vec<Option<SocketAddr>>),
+    /// Answered with an [`Event::Snapshot`] from each thread.
+    Barrier,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Start {
+    pub storage: Storage,
+    pub attempt: u64,
+    pub job: Uuid,
+    pub workers: usize,
+    pub threads: usize,
+    pub pipeline: Arc<StagedPipeline>,
+    pub checkpoint: Checkpoint,
+}
+
+/// Counts start at zero with the attempt.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    Listening(Option<SocketAddr>),
+    Counts {
+        thread: usize,
+        stages: Vec<(String, Counts)>,
+    },
+    Snapshot(Checkpoint),
+    /// All workers have done all their work.
+    Finished,
+    StepFailed {
+        step: String,
+        error: StageError,
+    },
+    /// Another worker cannot be reached, which usually has a cause of its own.
+    PeerLost(String),
+    Crashed(String),
+}
+
+/// Where a job keeps its state.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Storage {
+    Url(String),
+    /// A folder that goes with the process, so that nothing needs to reach the disk.
+    Temporary(PathBuf),
+}
+
+impl Storage {
+    pub fn open(&self) -> anyhow::Result<JobStore> {
+        Ok(match self {
+            Self::Url(url) => {
+                let location = weirline_files::resolve(url)?;
+                JobStore::new(location.store, location.path)
+            }
+            Self::Temporary(dir) => JobStore::new(Arc::new(LocalFileSystem::new_with_prefix(dir)?), Default::default()),
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! From a user's pipeline to its graph.
+//!
+//! All that the graph depends on is settled once, when the job starts, and stored: the pipeline's text and what its
+//! reads found. So every worker of every attempt builds the same graph, whatever happens to the image or the globs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
+use weirline_control::{Failure, FailureReason, Mount, PipelineSource};
+use weirline_files::Input;
+use weirline_plan::{Graph, Pipeline, Transform};
+
+use crate::coordinator::Fault;
+
+/// This is a stored format.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StagedPipeline {
+    /// Beam YAML, after Jinja.
+    pub text: String,
+    /// By the name of the step that reads them.
+    inputs: BTreeMap<String, Arc<Input>>,
+}
+
+pub fn render(source: &PipelineSource, parameters: &BTreeMap<String, String>) -> Result<String, Fault> {
+    let template = match source {
+        PipelineSource::Yaml(text) => text.clone(),
+        PipelineSource::YamlFile(path) => std::fs::read_to_string(path)
+            .map_err(|error| invalid(None, None, &format!("cannot read {} as UTF-8 text: {error}", path.display())))?,
+    };
+    Ok(weirline_plan::render(&template, parameters)?)
+}
+
+impl StagedPipeline {
+    pub async fn discover(text: String) -> Result<Self, Fault> {
+        let pipeline = Pipeline::parse(&text)?;
+        let discoveries = pipeline.reads().into_iter().map(|(step, line, spec)| async move {
+            match weirline_files::discover(spec).await {
+                Ok(input) => Ok((step.to_owned(), Arc::new(input))),
+                Err(error) => {
+                    Err(Fault { transient: error.transient, ..invalid(Some(step), Some(line), &error.message) })
+                }
+            }
+        });
+        let inputs = try_join_all(discoveries).await?.into_iter().collect();
+        Ok(Self { text, inputs })
+    }
+
+    pub fn graph(&self) -> Result<Graph, weirline_plan::Error> {
+        Pipeline::parse(&self.text)?.graph(&self.inputs)
+    }
+}
+
+/// Refuses a sink whose output would vanish with its pod.
+pub fn check_sinks(graph: &Graph, mounts: &[Mount]) -> Result<(), Fault> {
+    for step in &graph.steps {
+        if let Transform::Write(spec) = &step.transform
+            && let Some(path) = weirline_files::local_path(&spec.path)
+            && !is_durable(&path, mounts)
+        {
+            let message = format!(
+                "{} is not on a writable volume that outlives the pod, so the output would vanish with it. Write to \
+                 s3://, or mount a PersistentVolumeClaim there with spec.workers.volumes and volumeMounts.",
+                path.display()
+            );
+            return Err(invalid(Some(&step.name), Some(step.line), &message));
+        }
+    }
+    Ok(())
+}
+
+/// A sink's path is a prefix of file names, so it is its folder that must be on the volume.
+fn is_durable(path: &std::path::Path, mounts: &[Mount]) -> bool {
+    let holders = mounts.iter().filter(|mount| path.parent().is_some_and(|folder| folder.starts_with(&mount.path)));
+    holders.max_by_key(|mount| mount.path.components().count()).is_some_and(|innermost| innermost.durable)
+}
+
+pub fn invalid(step: Option<&str>, line: Option<usize>, message: &str) -> Fault {
+    let message = line.map_or_else(|| message.to_owned(), |line| format!("line {line}: {message}"));
+    let failure = Failure { reason: FailureReason::InvalidPipeline, step: step.map(String::from), message, count: 1 };
+    Fault { failure, transient: false }
+}
+
+impl From<weirline_plan::Error> for Fault {
+    fn from(error: weirline_plan::Error) -> Self {
+        invalid(error.step.as_deref(), error.line, &error.message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_innermost_mount_of_a_sinks_folder_decides_whether_it_lasts() {
+        let mounts =
+            [Mount { path: "/data".into(), durable: true }, Mount { path: "/data/tmp".into(), durable: false }];
+        let lasts = |path: &str| is_durable(path.as_ref(), &mounts);
+        assert!(lasts("/data/out") && lasts("/data/tmpfiles/out"));
+        assert!(!lasts("/data/tmp/out") && !lasts("/database/out") && !lasts("/data") && !lasts("/out"));
+    }
+}

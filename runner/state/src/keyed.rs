@@ -1,0 +1,243 @@
+//! One stage's state on one thread.
+//!
+//! Appended rows gather in memory and go to the store as a run when there are many, or at a barrier. Runs never change,
+//! so a checkpoint writes only the rows that are new, and what does not fit in memory is already in the store.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::ops::Range;
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use object_store::ObjectStoreExt;
+use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
+use weirline_model::{Batch, KeyGroup, Run, Snapshot, StageError, State, ipc};
+
+use crate::run_file::{self, Index, RunName};
+use crate::{Error, JobStore};
+
+const BUFFER_BYTES: usize = 32 << 20;
+const CONCURRENT_READS: usize = 8;
+
+pub struct KeyedState {
+    store: JobStore,
+    next_run: RunName,
+    key_groups: Range<KeyGroup>,
+    values: BTreeMap<KeyGroup, Value>,
+    /// Restored runs, until their indexes are needed.
+    unopened: Vec<Run>,
+    runs: Vec<(Run, Index)>,
+    buffer: Vec<RecordBatch>,
+    buffered_bytes: usize,
+    upload: Option<AbortOnDropHandle<Result<(), Error>>>,
+}
+
+impl KeyedState {
+    /// Takes this thread's `key_groups` out of the stage's `snapshot`.
+    pub fn restore(store: JobStore, attempt: u64, key_groups: Range<KeyGroup>, snapshot: &Snapshot) -> Self {
+        let Snapshot { values, runs } = snapshot.restrict(key_groups.clone());
+        Self {
+            store,
+            next_run: RunName { attempt, epoch: 0 },
+            key_groups,
+            values,
+            unopened: runs,
+            runs: Vec::new(),
+            buffer: Vec::new(),
+            buffered_bytes: 0,
+            upload: None,
+        }
+    }
+
+    /// Starts to upload the buffer. Waiting for the previous upload first is what bounds memory.
+    async fn spill(&mut self) -> Result<(), StageError> {
+        self.finish_upload().await?;
+        if self.buffer.is_empty() {
+            return Ok(());
+        }
+        let (bytes, index) = run_file::encode(&mem::take(&mut self.buffer), mem::take(&mut self.buffered_bytes))?;
+        let (store, name) = (self.store.clone(), self.next_run.fresh());
+        let path = store.path(&run_file::path(&name));
+        self.runs.push((Run { name, key_groups: self.key_groups.clone() }, index));
+        self.upload = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            store.objects.put(&path, bytes.into()).await?;
+            Ok(())
+        })));
+        Ok(())
+    }
+
+    async fn finish_upload(&mut self) -> Result<(), StageError> {
+        if let Some(upload) = self.upload.take() {
+            upload.await.map_err(|error| StageError::transient(error.to_string()))??;
+        }
+        Ok(())
+    }
+
+    async fn open_runs(&mut self) -> Result<(), Error> {
+        let store = &self.store;
+        let open = |run: Run| async move { Index::read(store, &run.name).await.map(|index| (run, index)) };
+        let opened = stream::iter(mem::take(&mut self.unopened)).map(open).buffered(CONCURRENT_READS);
+        self.runs.extend(opened.try_collect::<Vec<_>>().await?);
+        Ok(())
+    }
+
+    /// The key group before which the runs hold at most `budget` bytes, or else exactly one bag.
+    fn cut(&self, budget: usize) -> KeyGroup {
+        let mut taken = 0;
+        for group in self.key_groups.clone() {
+            let holders = self.runs.iter().filter(|(run, _)| run.key_groups.contains(&group));
+            let size: u64 =
+                holders.map(|(_, index)| index.bytes_of(group..group + 1)).map(|at| at.end - at.start).sum();
+            if taken > 0 && taken + size > budget as u64 {
+                return group;
+            }
+            taken += size;
+        }
+        self.key_groups.end
+    }
+}
+
+#[async_trait(?Send)]
+impl State for KeyedState {
+    fn key_groups(&self) -> Range<KeyGroup> {
+        self.key_groups.clone()
+    }
+
+    fn value(&self, group: KeyGroup) -> Option<&Value> {
+        self.values.get(&group)
+    }
+
+    fn set_value(&mut self, group: KeyGroup, value: Value) {
+        self.values.insert(group, value);
+    }
+
+    async fn append(&mut self, batch: Batch) -> Result<(), StageError> {
+        assert!(batch.key_groups.is_some(), "only keyed rows can go in bags");
+        let packed = ipc::pack(batch)?;
+        for column in packed.columns() {
+            self.buffered_bytes += column.to_data().get_slice_memory_size()?;
+        }
+        self.buffer.push(packed);
+        if self.buffered_bytes >= BUFFER_BYTES {
+            self.spill().await?;
+        }
+        Ok(())
+    }
+
+    fn bags_are_empty(&self) -> bool {
+        self.buffer.is_empty() && self.runs.is_empty() && self.unopened.is_empty()
+    }
+
+    async fn take_bags(&mut self, bytes: usize) -> Result<BoxStream<'static, Result<Batch, StageError>>, StageError> {
+        self.open_runs().await?;
+        if self.runs.is_empty() && self.buffered_bytes <= bytes {
+            self.buffered_bytes = 0;
+            let unpack = |packed| Ok(Batch { key_groups: None, ..ipc::unpack(&packed)? });
+            return Ok(stream::iter(mem::take(&mut self.buffer)).map(unpack).boxed());
+        }
+        self.spill().await?;
+        self.finish_upload().await?;
+
+        let cut = self.cut(bytes);
+        let (mut reads, mut largest) = (Vec::new(), 1);
+        for (run, index) in &mut self.runs {
+            let taken = run.key_groups.start..cut.clamp(run.key_groups.start, run.key_groups.end);
+            run.key_groups.start = taken.end;
+            let at = index.bytes_of(taken.clone());
+            if !at.is_empty() {
+                largest = largest.max((at.end - at.start) as usize);
+                reads.push(run_file::read(self.store.clone(), run.name.clone(), index.bounds_of(taken)));
+            }
+        }
+        self.runs.retain(|(run, index)| !index.bytes_of(run.key_groups.clone()).is_empty());
+
+        // One bag past the budget may fill whole runs, which are better not held all at once.
+        let concurrency = (BUFFER_BYTES / largest).clamp(1, CONCURRENT_READS);
+        let batches = stream::iter(reads).buffered(concurrency).map_ok(|read| stream::iter(read).map(Ok::<_, Error>));
+        Ok(batches.try_flatten().err_into().boxed())
+    }
+
+    async fn snapshot(&mut self) -> Result<Snapshot, StageError> {
+        self.spill().await?;
+        self.finish_upload().await?;
+        self.next_run.epoch += 1;
+        let runs = self.unopened.iter().chain(self.runs.iter().map(|(run, _)| run)).cloned().collect();
+        Ok(Snapshot { values: self.values.clone(), runs })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, AsArray, Int64Array};
+    use arrow::datatypes::Int64Type;
+    use object_store::memory::InMemory;
+    use weirline_model::{KEY_GROUPS, Share};
+
+    use super::*;
+
+    fn group_of(number: i64) -> KeyGroup {
+        (number * 37 % KEY_GROUPS as i64) as KeyGroup
+    }
+
+    async fn append(state: &mut KeyedState, numbers: Range<i64>) {
+        let own: Int64Array = numbers.filter(|number| state.key_groups.contains(&group_of(*number))).collect();
+        let key_groups = Some(own.values().iter().copied().map(group_of).collect());
+        let rows = RecordBatch::try_from_iter([("n", Arc::new(own) as ArrayRef)]).unwrap();
+        state.append(Batch { key_groups, ..Batch::new(rows) }).await.unwrap();
+    }
+
+    async fn take(state: &mut KeyedState, bytes: usize) -> Vec<i64> {
+        let batches: Vec<_> = state.take_bags(bytes).await.unwrap().try_collect().await.unwrap();
+        batches.iter().flat_map(|batch| batch.rows.column(0).as_primitive::<Int64Type>().values().to_vec()).collect()
+    }
+
+    fn restore(store: &JobStore, snapshot: &Snapshot, threads: usize) -> Vec<KeyedState> {
+        let thread = |index| KeyedState::restore(store.clone(), 1, Share { index, threads }.key_groups(), snapshot);
+        (0..threads).map(thread).collect()
+    }
+
+    #[tokio::test]
+    async fn every_row_comes_out_once_and_with_its_whole_bag_through_rescales() {
+        let store = JobStore::new(Arc::new(InMemory::new()), "job".into());
+        let mut snapshot = Snapshot::default();
+        let mut taken = Vec::new();
+        for (round, threads) in [2, 3, 1, 5, 2].into_iter().enumerate() {
+            let mut next = Snapshot::default();
+            for mut state in restore(&store, &snapshot, threads) {
+                match round as i64 {
+                    round @ 0..3 => append(&mut state, round * 1024..(round + 1) * 1024).await,
+                    3 => taken.push(take(&mut state, 20_000).await),
+                    _ => {
+                        while !state.bags_are_empty() {
+                            taken.push(take(&mut state, 50_000).await);
+                        }
+                    }
+                }
+                next.extend(state.snapshot().await.unwrap());
+            }
+            snapshot = next;
+        }
+
+        assert_eq!(snapshot, Snapshot::default());
+        assert!(taken.len() > 10);
+        for part in &taken {
+            assert!(part.iter().all(|number| part.contains(&((number + 1024) % 3072))));
+        }
+        let mut all = taken.concat();
+        all.sort();
+        assert_eq!(all, Vec::from_iter(0..3072));
+    }
+
+    #[tokio::test]
+    async fn a_missing_run_is_an_error_and_never_an_empty_bag() {
+        let store = JobStore::new(Arc::new(InMemory::new()), "job".into());
+        let snapshot = Snapshot { runs: vec![Run { name: "1-0-gone".into(), key_groups: 0..9 }], ..Default::default() };
+        let error = restore(&store, &snapshot, 1)[0].take_bags(1).await.err().unwrap();
+        assert!(error.message.contains("1-0-gone in the job's store is damaged: it is missing"), "{error}");
+    }
+}

@@ -1,0 +1,183 @@
+//! The manifest protocol, which lets at most one attempt move a job forward.
+//!
+//! Manifests are numbered, and each is written with create-if-absent. An attempt claims the store by writing the next
+//! one, which takes the number that the previous attempt needs for its next commit. Clean-up frees old numbers again,
+//! so a write counts only once its writer has seen that no higher manifest exists.
+
+use std::collections::HashSet;
+
+use uuid::Uuid;
+
+use crate::manifest::Manifest;
+use crate::run_file::{self, RunName};
+use crate::{Error, Job, JobStore};
+
+const FOLDER: &str = "manifests";
+
+/// An attempt's right to commit.
+#[derive(Debug)]
+pub struct Ledger {
+    store: JobStore,
+    number: u64,
+    manifest: Manifest,
+}
+
+impl Ledger {
+    /// Fences all earlier attempts, unless one is of a later pod set.
+    pub async fn claim(store: JobStore, pod_set: u32) -> Result<Self, Error> {
+        let last = numbers(&store).await?.into_iter().max();
+        let job = match last {
+            None => Job::unstarted(),
+            Some(last) => match store.get::<Manifest>(&name(last)).await? {
+                Some(manifest) if manifest.pod_set <= pod_set => manifest.job,
+                // If it is gone, a live attempt has just cleaned it up.
+                _ => return Err(Error::Fenced),
+            },
+        };
+        let number = last.map_or(1, |last| last + 1);
+        let manifest = Manifest { attempt: number, writer: Uuid::new_v4(), pod_set, job };
+        append(&store, number, &manifest).await?;
+        if store.create(&name(number), &manifest).await? {
+            return Err(if is_last(&store, number).await? { Error::NoConditionalWrites } else { Error::Fenced });
+        }
+        Ok(Self { store, number, manifest })
+    }
+
+    /// The fencing token. A later attempt has a greater one.
+    pub fn attempt(&self) -> u64 {
+        self.manifest.attempt
+    }
+
+    pub fn job(&self) -> &Job {
+        &self.manifest.job
+    }
+
+    /// When this returns `Ok`, every later attempt starts from `job` or a successor, so its output may be published.
+    pub async fn commit(&mut self, job: Job) -> Result<(), Error> {
+        let manifest = Manifest { job, ..self.manifest.clone() };
+        append(&self.store, self.number + 1, &manifest).await?;
+        self.number += 1;
+        self.manifest = manifest;
+        Ok(())
+    }
+
+    /// Deletes older manifests, and the runs that the last commit does not need. Those that this attempt wrote after
+    /// the barrier that ended `epoch`, and those of later attempts, may yet be committed, and stay.
+    pub async fn clean_up(&self, epoch: u64) -> Result<(), Error> {
+        let stages = self.job().checkpoint.stages.values();
+        let needed: HashSet<_> = stages.flat_map(|stage| &stage.state.runs).map(|run| run.name.as_str()).collect();
+        let is_past =
+            |run: &str| RunName::parse(run).is_some_and(|run| (run.attempt, run.epoch) <= (self.attempt(), epoch));
+
+        let (runs, manifests) = futures::try_join!(self.store.list(run_file::FOLDER), numbers(&self.store))?;
+        let runs = runs.iter().filter(|run| is_past(run) && !needed.contains(run.as_str()));
+        let manifests = manifests.into_iter().filter(|number| *number < self.number).map(name);
+        self.store.delete(runs.map(|run| run_file::path(run)).chain(manifests).collect()).await
+    }
+}
+
+async fn append(store: &JobStore, number: u64, manifest: &Manifest) -> Result<(), Error> {
+    let written = store.create(&name(number), manifest).await?
+        || store.get::<Manifest>(&name(number)).await?.is_some_and(|found| found.writer == manifest.writer);
+    if written && is_last(store, number).await? { Ok(()) } else { Err(Error::Fenced) }
+}
+
+async fn is_last(store: &JobStore, number: u64) -> Result<bool, Error> {
+    Ok(numbers(store).await?.into_iter().max() == Some(number))
+}
+
+async fn numbers(store: &JobStore) -> Result<Vec<u64>, Error> {
+    Ok(store.list(FOLDER).await?.iter().filter_map(|file| file.strip_suffix(".json")?.parse().ok()).collect())
+}
+
+fn name(number: u64) -> String {
+    format!("{FOLDER}/{number:020}.json")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use object_store::ObjectStoreExt;
+    use object_store::memory::InMemory;
+    use weirline_model::{Run, Snapshot};
+
+    use super::*;
+    use crate::StageCheckpoint;
+
+    fn store() -> JobStore {
+        JobStore::new(Arc::new(InMemory::new()), "job".into())
+    }
+
+    async fn commit(ledger: &mut Ledger, checkpoints: u64) -> Result<(), Error> {
+        ledger.commit(Job { checkpoints, ..ledger.job().clone() }).await
+    }
+
+    #[tokio::test]
+    async fn a_claim_resumes_from_the_last_commit_and_fences_its_writer() {
+        let store = store();
+        let mut old = Ledger::claim(store.clone(), 1).await.unwrap();
+        commit(&mut old, 7).await.unwrap();
+
+        let new = Ledger::claim(store, 1).await.unwrap();
+        assert_eq!(new.job().checkpoints, 7);
+        assert!(new.attempt() > old.attempt());
+        assert!(matches!(commit(&mut old, 8).await, Err(Error::Fenced)));
+    }
+
+    #[tokio::test]
+    async fn a_stale_attempt_cannot_commit_on_a_number_that_clean_up_freed() {
+        let store = store();
+        let mut old = Ledger::claim(store.clone(), 1).await.unwrap();
+        let mut new = Ledger::claim(store.clone(), 1).await.unwrap();
+        commit(&mut new, 1).await.unwrap();
+        new.clean_up(0).await.unwrap();
+
+        assert!(matches!(commit(&mut old, 99).await, Err(Error::Fenced)));
+        assert_eq!(Ledger::claim(store, 1).await.unwrap().job().checkpoints, 1);
+    }
+
+    #[tokio::test]
+    async fn an_earlier_pod_set_cannot_take_the_job_back() {
+        let store = store();
+        let mut current = Ledger::claim(store.clone(), 2).await.unwrap();
+        assert!(matches!(Ledger::claim(store, 1).await, Err(Error::Fenced)));
+        commit(&mut current, 1).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_write_whose_answer_was_lost_is_recognised_on_retry() {
+        let store = store();
+        let mut ledger = Ledger::claim(store.clone(), 1).await.unwrap();
+        assert!(store.create(&name(2), &ledger.manifest).await.unwrap());
+        commit(&mut ledger, 0).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn clean_up_keeps_the_runs_that_are_or_may_become_needed() {
+        let store = store();
+        Ledger::claim(store.clone(), 1).await.unwrap();
+        let mut ledger = Ledger::claim(store.clone(), 1).await.unwrap();
+        for run in ["1-9-dead", "1-0-needed", "2-3-dead", "2-4-open", "3-0-rival"] {
+            store.objects.put(&store.path(&run_file::path(run)), "".into()).await.unwrap();
+        }
+        let mut job = ledger.job().clone();
+        let state = Snapshot { runs: vec![Run { name: "1-0-needed".into(), key_groups: 0..1 }], ..Default::default() };
+        job.checkpoint.stages.insert("Sum".into(), StageCheckpoint { state, ..Default::default() });
+        ledger.commit(job).await.unwrap();
+        ledger.clean_up(3).await.unwrap();
+
+        assert_eq!(store.list(run_file::FOLDER).await.unwrap(), ["1-0-needed", "2-4-open", "3-0-rival"]);
+        assert_eq!(numbers(&store).await.unwrap(), [3]);
+    }
+
+    #[tokio::test]
+    async fn a_damaged_or_newer_manifest_is_an_error_and_never_an_empty_start() {
+        for (content, expected) in [("{\"version\":1,\"cont", "damaged"), (r#"{"version":2,"content":0}"#, "newer")] {
+            let store = store();
+            store.objects.put(&store.path(&name(5)), content.into()).await.unwrap();
+            let message = Ledger::claim(store, 1).await.unwrap_err().to_string();
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Run files: rows sorted by key group, so that any range of groups is one range of bytes. This is a stored format.
+//!
+//! A file starts with `KEY_GROUPS + 1` offsets, as little-endian `u64`. Between offset `g` and the next lie the rows
+//! of group `g`: nothing, or one batch as [`ipc`] encodes it, without its `key_group` column.
+
+use std::fmt;
+use std::ops::Range;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::buffer::Buffer;
+use arrow::compute::interleave_record_batch;
+use arrow::datatypes::UInt16Type;
+use arrow::error::ArrowError;
+use bytes::Bytes;
+use object_store::ObjectStoreExt;
+use uuid::Uuid;
+use weirline_model::{Batch, KEY_GROUPS, KeyGroup, ipc};
+
+use crate::{Error, JobStore};
+
+pub(crate) const FOLDER: &str = "runs";
+const INDEX_BYTES: usize = (KEY_GROUPS + 1) * size_of::<u64>();
+
+/// Says who wrote a run and when, from which clean-up can tell whether it may still be committed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RunName {
+    pub attempt: u64,
+    pub epoch: u64,
+}
+
+impl RunName {
+    pub fn parse(name: &str) -> Option<Self> {
+        let mut parts = name.split('-');
+        Some(Self { attempt: parts.next()?.parse().ok()?, epoch: parts.next()?.parse().ok()? })
+    }
+
+    pub fn fresh(self) -> String {
+        format!("{}-{}-{}", self.attempt, self.epoch, Uuid::new_v4().simple())
+    }
+}
+
+pub(crate) fn path(name: &str) -> String {
+    format!("{FOLDER}/{name}")
+}
+
+/// Where each key group lies in a file.
+#[derive(Clone, Debug)]
+pub(crate) struct Index(Vec<u64>);
+
+impl Index {
+    pub async fn read(store: &JobStore, name: &str) -> Result<Self, Error> {
+        let bytes = read_range(store, name, 0..INDEX_BYTES as u64).await?;
+        let offsets: Vec<_> = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+        if offsets[0] == INDEX_BYTES as u64 && offsets.is_sorted() {
+            Ok(Self(offsets))
+        } else {
+            Err(damaged(store, name, "its index is out of order"))
+        }
+    }
+
+    pub fn bytes_of(&self, groups: Range<KeyGroup>) -> Range<u64> {
+        self.0[usize::from(groups.start)]..self.0[usize::from(groups.end)]
+    }
+
+    /// The offsets that bound `groups`, which is all that [`read`] needs.
+    pub fn bounds_of(&self, groups: Range<KeyGroup>) -> Vec<u64> {
+        self.0[usize::from(groups.start)..=usize::from(groups.end)].to_vec()
+    }
+}
+
+/// Sorts packed batches, whose last column is the key group, into a file of about `size` bytes.
+pub(crate) fn encode(packed: &[RecordBatch], size: usize) -> Result<(Bytes, Index), ArrowError> {
+    let mut rows_by_group = vec![Vec::new(); KEY_GROUPS];
+    let mut batches = packed.to_vec();
+    for (position, batch) in batches.iter_mut().enumerate() {
+        let groups = batch.remove_column(batch.num_columns() - 1);
+        for (row, group) in groups.as_primitive::<UInt16Type>().values().iter().enumerate() {
+            rows_by_group[usize::from(*group)].push((position, row));
+        }
+    }
+    let batches: Vec<_> = batches.iter().collect();
+
+    let mut bytes = Vec::with_capacity(size + size / 8);
+    bytes.resize(INDEX_BYTES, 0);
+    let mut offsets = vec![INDEX_BYTES as u64];
+    for rows in rows_by_group {
+        if !rows.is_empty() {
+            ipc::encode(&interleave_record_batch(&batches, &rows)?, &mut bytes)?;
+        }
+        offsets.push(bytes.len() as u64);
+    }
+    bytes.splice(..INDEX_BYTES, offsets.iter().flat_map(|offset| offset.to_le_bytes()));
+    Ok((bytes.into(), Index(offsets)))
+}
+
+/// Reads the batches between consecutive `bounds`, in one request.
+pub(crate) async fn read(store: JobStore, name: String, bounds: Vec<u64>) -> Result<Vec<Batch>, Error> {
+    let (start, end) = (bounds[0], bounds[bounds.len() - 1]);
+    let bytes = Buffer::from(read_range(&store, &name, start..end).await?);
+    let sections = bounds.windows(2).filter(|section| section[0] < section[1]);
+    sections
+        .map(|section| bytes.slice_with_length((section[0] - start) as usize, (section[1] - section[0]) as usize))
+        .map(|section| ipc::decode(section).map_err(|error| damaged(&store, &name, error)))
+        .collect()
+}
+
+async fn read_range(store: &JobStore, name: &str, range: Range<u64>) -> Result<Bytes, Error> {
+    match store.objects.get_range(&store.path(&path(name)), range.clone()).await {
+        Ok(bytes) if bytes.len() as u64 == range.end - range.start => Ok(bytes),
+        Ok(_) => Err(damaged(store, name, "it is cut short")),
+        Err(object_store::Error::NotFound { .. }) => Err(damaged(store, name, "it is missing")),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn damaged(store: &JobStore, name: &str, cause: impl fmt::Display) -> Error {
+    Error::Damaged { path: store.path(&path(name)), cause: cause.to_string() }
+}
