@@ -75,7 +75,7 @@ pub enum Transform {
         fields: Vec<String>,
         cross_product: bool,
     },
-    /// Sends a row to the output that `by` picks: an index into `names` if it is an integer, else one of `names`.
+    /// Sends a row to the one of `names` that `by`, which is always `Utf8`, gives.
     /// The step's outputs are those of `names`, then the unknown output if there is one.
     Partition {
         by: Expr,

@@ -1,0 +1,124 @@
+//! Beam's transforms: the keys of those that are supported, and the names of those that are not.
+
+use crate::error::{Error, Result, listed};
+use crate::yaml::{Mapping, Node};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    AssertEqual,
+    AssignTimestamps,
+    Combine,
+    Create,
+    Explode,
+    Filter,
+    Flatten,
+    LogForTesting,
+    MapToFields,
+    Partition,
+    Read(FileKind),
+    ValidateWithSchema,
+    WindowInto,
+    Write(FileKind),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FileKind {
+    Csv,
+    Json,
+    Parquet,
+    Text,
+}
+
+const SUPPORTED: &[(&str, Kind)] = &[
+    ("AssertEqual", Kind::AssertEqual),
+    ("AssignTimestamps", Kind::AssignTimestamps),
+    ("Combine", Kind::Combine),
+    ("Create", Kind::Create),
+    ("Explode", Kind::Explode),
+    ("Filter", Kind::Filter),
+    ("Flatten", Kind::Flatten),
+    ("LogForTesting", Kind::LogForTesting),
+    ("MapToFields", Kind::MapToFields),
+    ("Partition", Kind::Partition),
+    ("ReadFromCsv", Kind::Read(FileKind::Csv)),
+    ("ReadFromJson", Kind::Read(FileKind::Json)),
+    ("ReadFromParquet", Kind::Read(FileKind::Parquet)),
+    ("ReadFromText", Kind::Read(FileKind::Text)),
+    ("ValidateWithSchema", Kind::ValidateWithSchema),
+    ("WindowInto", Kind::WindowInto),
+    ("WriteToCsv", Kind::Write(FileKind::Csv)),
+    ("WriteToJson", Kind::Write(FileKind::Json)),
+    ("WriteToParquet", Kind::Write(FileKind::Parquet)),
+    ("WriteToText", Kind::Write(FileKind::Text)),
+];
+
+const NEEDS_SDK: &str = "AnomalyDetection Enrichment MLTransform PyTransform RunInference";
+const UNSUPPORTED: &str =
+    "DicomSearch ExtractWindowingInfo IcebergAddFiles Join MatchAll Reshuffle Sql StripErrorMetadata";
+/// What follows `ReadFrom` or `WriteTo` in the names of Beam's other connectors.
+const CONNECTORS: &str = "Avro BigQuery BigQueryCDC BigTable BigtableCDC Datadog Debezium Delta DeltaCDC Firestore \
+    IbmMQ Iceberg IcebergCDC Jdbc Jms Kafka Kinesis MongoDB MySql Oracle Postgres PubSub Snowflake Spanner SpannerCDC \
+    Splunk SqlServer TFRecord";
+
+const STEP_KEYS: &[&str] = &["type", "name", "input", "config", "windowing"];
+
+impl Kind {
+    pub fn parse(node: &Node) -> Result<Self> {
+        let name = node.text("`type`")?;
+        let supported = || SUPPORTED.iter().map(|(name, _)| *name);
+        let is_in = |names: &str, name: &str| names.split(' ').any(|known| known == name);
+        let connector = name.strip_prefix("ReadFrom").or(name.strip_prefix("WriteTo"));
+        let reason = match SUPPORTED.iter().find(|(known, _)| *known == name) {
+            Some((_, kind)) => return Ok(*kind),
+            None if is_in(NEEDS_SDK, name) => "needs Beam's Python SDK, which Weirline does not run",
+            None if is_in(UNSUPPORTED, name) || connector.is_some_and(|store| is_in(CONNECTORS, store)) => {
+                "is a Beam transform that Weirline does not support"
+            }
+            None => return Err(Error::unknown(node.line, "type", name, supported().chain(["chain", "composite"]))),
+        };
+        Err(node.error(format!("`{name}` {reason}; use one of {}", listed(supported()))))
+    }
+
+    pub fn is_source(self) -> bool {
+        matches!(self, Self::Create | Self::Read(_))
+    }
+
+    /// The step's `config`, once it and the step are known to have no other keys than this transform's.
+    pub(super) fn config(self, step: Mapping<'_>) -> Result<Mapping<'_>> {
+        let mut keys = self.keys().to_vec();
+        if !matches!(self, Self::Write(_) | Self::AssertEqual | Self::Partition) {
+            keys.push("output_schema");
+        }
+        for key in keys.iter().filter(|key| !STEP_KEYS.contains(key)) {
+            step.refuse(key, "is not a key of the step itself; move it under `config`")?;
+        }
+        step.only(STEP_KEYS)?
+            .nested("config")?
+            .refuse("dependencies", "installs packages for a Beam SDK, which Weirline does not run; remove it")?
+            .refuse("reshuffle", "is not supported, as Weirline places the rows itself; remove it")?
+            .only(&keys)
+    }
+
+    fn keys(self) -> &'static [&'static str] {
+        match self {
+            Self::AssertEqual | Self::Create => &["elements"],
+            Self::AssignTimestamps => &["timestamp", "language", "error_handling"],
+            Self::Combine => &["group_by", "combine", "language"],
+            Self::Explode => &["fields", "cross_product", "error_handling"],
+            Self::Filter => &["keep", "language", "error_handling"],
+            Self::Flatten => &[],
+            Self::LogForTesting => &["level", "prefix", "error_handling"],
+            Self::MapToFields => &["fields", "append", "drop", "language", "error_handling"],
+            Self::Partition => &["by", "outputs", "unknown_output", "language", "error_handling"],
+            Self::Read(FileKind::Csv) => {
+                &["path", "delimiter", "comment", "filename_column", "schema", "error_handling"]
+            }
+            Self::Read(FileKind::Json) => &["path", "schema", "error_handling"],
+            Self::Read(FileKind::Text) => &["path", "error_handling"],
+            Self::ValidateWithSchema => &["schema", "error_handling"],
+            Self::WindowInto => &["windowing"],
+            Self::Write(FileKind::Csv) => &["path", "delimiter"],
+            Self::Read(FileKind::Parquet) | Self::Write(_) => &["path"],
+        }
+    }
+}
