@@ -1,0 +1,21 @@
+//! Files in stores: globs, formats, splits and staged output.
+//!
+//! A read is [`discover`]ed once, which fixes its files, schema and splits, and then a [`Reader`] fetches and decodes
+//! each split on its own. A [`Writer`] stages a file where no glob finds it, until [`publish`] gives it its name.
+
+mod error;
+mod glob;
+mod listing;
+mod location;
+mod read;
+mod spec;
+#[cfg(test)]
+mod tests;
+mod types;
+mod write;
+
+pub use error::Error;
+pub use location::{Location, local_path, resolve};
+pub use read::{BadRecord, Chunk, Decoded, Fetched, Input, Reader, discover};
+pub use spec::{CsvOptions, Format, ReadSpec, WriteSpec};
+pub use write::{StagedFile, Writer, check_schema, discard, mark_success, publish};

@@ -1,0 +1,111 @@
+//! Parquet: a split is a row group, of which only the wanted columns are fetched.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::coalesce_ranges;
+use parquet::DecodeResult;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader};
+use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
+use parquet::basic::Type as PhysicalType;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaDataReader;
+
+use super::{CHUNK_ROWS, Chunk};
+use crate::Error;
+use crate::listing::File;
+use crate::types::{self, Members};
+
+/// Most footers are shorter, and so take one request.
+const FOOTER_BYTES: u64 = 64 << 10;
+/// Columns that lie closer together than this are fetched in one request.
+const GAP_BYTES: u64 = 64 << 10;
+
+pub type Footer = ArrowReaderMetadata;
+/// `None` if it has no rows.
+pub type RowGroup = Option<ParquetRecordBatchReader>;
+
+/// The fields of all the files together, and the number of row groups in each.
+pub async fn survey(files: &[File], concurrency: usize) -> Result<(Members, Vec<usize>), Error> {
+    let (mut fields, mut row_groups) = (Members::new(), Vec::new());
+    let footers: Vec<_> = files.iter().map(footer).collect();
+    let mut footers = stream::iter(footers).buffered(concurrency);
+    while let Some(footer) = footers.try_next().await? {
+        let refuse = |cause| Error::cannot("read", &files[row_groups.len()].url, cause);
+        let own = types::widen(footer.schema()).map_err(|cause| refuse(format!("{cause}; rewrite the file")))?;
+        types::merge(&mut fields, &own).map_err(|name| {
+            let (here, before) = (own[name].arrow(), fields[name].arrow());
+            refuse(format!("field `{name}` is {here} here but {before} in the files before it; read them separately"))
+        })?;
+        row_groups.push(footer.metadata().num_row_groups());
+    }
+    Ok((fields, row_groups))
+}
+
+pub async fn footer(file: &File) -> Result<Footer, Error> {
+    let mut reader = ParquetMetaDataReader::new();
+    let mut length = FOOTER_BYTES;
+    loop {
+        match reader.try_parse_sized(&file.read(file.size.saturating_sub(length)..file.size).await?, file.size) {
+            Err(ParquetError::NeedMoreData(needed)) if length < file.size && needed as u64 > length => {
+                length = needed as u64;
+            }
+            parsed => return parsed.and_then(|()| interpret(reader)).map_err(|error| damaged(&file.url, error)),
+        }
+    }
+}
+
+/// Reads INT96 columns in microseconds, as Spark wrote them: in nanoseconds, a date such as 9999-12-31 wraps around.
+fn interpret(mut reader: ParquetMetaDataReader) -> Result<Footer, ParquetError> {
+    let metadata = Arc::new(reader.finish()?);
+    let footer = Footer::try_new(metadata.clone(), ArrowReaderOptions::new())?;
+    let columns = footer.parquet_schema().root_schema().get_fields();
+    let fields = footer.schema().fields().iter().zip(columns).map(|(field, column)| match field.data_type() {
+        DataType::Timestamp(_, zone) if column.is_primitive() && column.get_physical_type() == PhysicalType::INT96 => {
+            Arc::new(field.as_ref().clone().with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone())))
+        }
+        _ => field.clone(),
+    });
+    let schema = Schema::new(fields.collect::<Vec<_>>());
+    if schema.fields() == footer.schema().fields() {
+        return Ok(footer);
+    }
+    Footer::try_new(metadata, ArrowReaderOptions::new().with_schema(Arc::new(schema)))
+}
+
+pub async fn fetch(file: &File, footer: Footer, row_group: usize, wanted: &Schema) -> Result<RowGroup, Error> {
+    let damaged = |error| damaged(&file.url, error);
+    let roots = wanted.fields().iter().filter_map(|field| footer.schema().index_of(field.name()).ok());
+    let projection = ProjectionMask::roots(footer.parquet_schema(), roots);
+    let mut decoder = ParquetPushDecoderBuilder::new_with_metadata(footer)
+        .with_row_groups(vec![row_group])
+        .with_projection(projection)
+        .with_batch_size(CHUNK_ROWS)
+        .build()
+        .map_err(damaged)?;
+    loop {
+        match decoder.try_next_reader().map_err(damaged)? {
+            DecodeResult::NeedsData(ranges) => {
+                let bytes = coalesce_ranges(&ranges, |range| file.read(range), GAP_BYTES).await?;
+                decoder.push_ranges(ranges, bytes).map_err(damaged)?;
+            }
+            DecodeResult::Data(reader) => return Ok(Some(reader)),
+            DecodeResult::Finished => return Ok(None),
+        }
+    }
+}
+
+pub fn decode(url: &str, group: RowGroup, schema: SchemaRef) -> impl Iterator<Item = Result<Chunk, Error>> + use<> {
+    let url = url.to_owned();
+    group.into_iter().flatten().map(move |rows| {
+        let rows = rows.and_then(|rows| types::conform(&rows, &schema)).map_err(|error| damaged(&url, error))?;
+        Ok(Chunk { rows, bad: Vec::new() })
+    })
+}
+
+fn damaged(url: &str, error: impl std::fmt::Display) -> Error {
+    let advice = "check that the path matches only Parquet files, and that they are complete";
+    Error::cannot("read", url, format_args!("it is not valid Parquet ({error}); {advice}"))
+}

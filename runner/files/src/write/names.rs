@@ -1,0 +1,71 @@
+//! The names of a sink's files. Shards are named as in Beam, and all else is hidden from wildcards.
+
+use chrono::{DateTime, Datelike};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::location::{parse, split_name};
+use crate::{Error, WriteSpec};
+
+/// Leaves room for a window and a shard number within the usual 255 bytes.
+const MAX_BASE_BYTES: usize = 180;
+
+pub struct Names<'a> {
+    /// Empty, or ends with a slash.
+    pub folder: &'a str,
+    base: &'a str,
+}
+
+impl<'a> Names<'a> {
+    pub fn new(spec: &'a WriteSpec) -> Result<Self, Error> {
+        let (bucket, path) = parse(&spec.path)?;
+        let (folder, base) = split_name(&spec.path);
+        if matches!(base, "" | "." | "..") || (bucket.is_some() && path.as_ref().is_empty()) {
+            let example = format!("{}/part", spec.path.trim_end_matches('/'));
+            let cause = format_args!("the path must end with the start of the files' names, as in {example}");
+            return Err(Error::cannot("write", &spec.path, cause));
+        }
+        if base.len() > MAX_BASE_BYTES {
+            let cause = format_args!("the path's last part is over {MAX_BASE_BYTES} bytes; shorten it");
+            return Err(Error::cannot("write", &spec.path, cause));
+        }
+        Ok(Self { folder, base })
+    }
+
+    /// A folder beside the output, so that publishing stays within one file system or bucket.
+    pub fn staging(&self, job: &str) -> String {
+        format!("{}.weirline-{job}-{:016x}/", self.folder, xxh3_64(self.base.as_bytes()))
+    }
+
+    pub fn marker(&self) -> String {
+        format!("{}_{}.SUCCESS", self.folder, self.base)
+    }
+
+    /// What the names of a window's shards start with.
+    pub fn stem(&self, window: Option<(i64, i64)>) -> String {
+        match window {
+            Some((start, end)) => format!("{}-{}-{}", self.base, instant(start), instant(end)),
+            None => self.base.to_owned(),
+        }
+    }
+
+    pub fn shard(&self, stem: &str, index: usize, count: usize) -> String {
+        format!("{}{stem}-{index:05}-of-{count:05}", self.folder)
+    }
+}
+
+/// The stem and the shard count in a shard's name.
+pub fn parse_shard(name: &str) -> Option<(&str, usize)> {
+    let (rest, count) = name.rsplit_once("-of-")?;
+    let (stem, index) = rest.rsplit_once('-')?;
+    let is_number = |text: &str| text.len() >= 5 && text.bytes().all(|byte| byte.is_ascii_digit());
+    (is_number(index) && is_number(count)).then_some((stem, count.parse().ok()?))
+}
+
+/// As Python's `isoformat`, or the number itself outside the years that Python has.
+fn instant(millis: i64) -> String {
+    match DateTime::from_timestamp_millis(millis).filter(|time| (1..=9999).contains(&time.year())) {
+        Some(time) if millis % 1000 == 0 => time.format("%Y-%m-%dT%H:%M:%S").to_string(),
+        Some(time) => time.format("%Y-%m-%dT%H:%M:%S%.6f").to_string(),
+        None => millis.to_string(),
+    }
+}
