@@ -51,7 +51,7 @@ pub struct Collection {
 }
 
 /// Records that fail go to the step's last output, as `{element, msg, stack}`. `element` is the input row, or for a
-/// read the record's text.
+/// read the record's text. Like any output, it has only the fields that a later step reads.
 #[derive(Clone, Debug)]
 pub struct ErrorHandling {
     /// The job fails if a greater fraction of the step's records does.

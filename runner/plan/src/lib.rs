@@ -11,6 +11,8 @@ mod names;
 mod prune;
 mod spec;
 mod template;
+#[cfg(test)]
+mod tests;
 mod typing;
 mod wiring;
 mod yaml;

@@ -6,12 +6,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, Fields, Schema};
+use arrow::datatypes::{Schema, SchemaRef};
 use itertools::Itertools;
 use weirline_expr::Expr;
 
 use crate::graph::{Collection, Port, Step, Transform};
-use crate::typing::error_schema;
 
 type FieldNames = HashSet<String>;
 
@@ -65,11 +64,11 @@ fn prune_step(step: &mut Step, needed: &[FieldNames], input: &Schema) -> FieldNa
             combine.group_by.iter().cloned().chain(values).collect()
         }
     };
-    if let [errors] = errors {
-        if needed[outputs.len()].contains("element") {
+    if let ([errors], Some(needed)) = (errors, needed.last()) {
+        errors.schema = select(&errors.schema, needed);
+        if needed.contains("element") {
             read = all();
         }
-        errors.schema = error_schema(DataType::Struct(select(input, &read)));
     }
     read
 }
@@ -82,14 +81,14 @@ fn pass_through(
 ) -> FieldNames {
     let mut read = FieldNames::from_iter(also);
     for (output, needed) in outputs.iter_mut().zip(needed) {
-        output.schema = Arc::new(Schema::new(select(&output.schema, needed)));
+        output.schema = select(&output.schema, needed);
         read.extend(needed.iter().cloned());
     }
     read
 }
 
-fn select(schema: &Schema, names: &FieldNames) -> Fields {
-    schema.fields().iter().filter(|field| names.contains(field.name())).cloned().collect()
+fn select(schema: &Schema, names: &FieldNames) -> SchemaRef {
+    Arc::new(Schema::new(schema.fields().iter().filter(|field| names.contains(field.name())).cloned().collect_vec()))
 }
 
 fn columns(expr: &Expr) -> Vec<String> {

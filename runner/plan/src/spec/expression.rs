@@ -11,7 +11,8 @@ use crate::yaml::{Mapping, Node};
 pub(crate) struct Expression {
     pub language: Language,
     pub source: String,
-    pub output_type: Option<DataType>,
+    /// The type, and whether the value may be null.
+    pub output_type: Option<(DataType, bool)>,
     pub line: usize,
 }
 
@@ -24,7 +25,8 @@ impl Expression {
                     config.refuse(key, "needs a Beam SDK, which Weirline does not run; write an `expression`")?;
                 }
                 config.only(&["expression", "output_type"])?;
-                (config.require("expression")?, config.get("output_type").map(json_type::parse).transpose()?)
+                let output_type = |node| Ok((json_type::parse(node)?, json_type::is_nullable(node)));
+                (config.require("expression")?, config.get("output_type").map(output_type).transpose()?)
             }
             None => (node, None),
         };
@@ -35,7 +37,8 @@ impl Expression {
     pub fn compile(&self, input: &Schema) -> Result<Expr> {
         let expr = self.located(Expr::compile(self.language, &self.source, input))?;
         match &self.output_type {
-            Some(output_type) => self.located(expr.convert(output_type)),
+            Some((data_type, true)) => self.located(expr.convert(data_type)),
+            Some((data_type, false)) => self.located(expr.convert(data_type)).map(Expr::non_null),
             None => Ok(expr),
         }
     }

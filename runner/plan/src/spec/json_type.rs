@@ -33,9 +33,20 @@ pub(super) fn parse(node: &Node) -> Result<DataType> {
     Ok(data_type)
 }
 
-/// Every column is nullable, so `[string, "null"]` is `string`.
+/// Whether the schema says that the value itself may be null.
+pub(super) fn is_nullable(node: &Node) -> bool {
+    node.as_mapping().is_some_and(|schema| {
+        schema.get("nullable").is_some()
+            || schema.get("type").is_some_and(|names| names.one_or_many().iter().any(is_null))
+    })
+}
+
+fn is_null(node: &Node) -> bool {
+    node.is_null() || matches!(&node.value, Value::Text(text) if &**text == "null")
+}
+
+/// The column type of `[string, "null"]` is that of `string`.
 fn type_name(node: &Node) -> Result<&Node> {
-    let is_null = |node: &Node| node.is_null() || matches!(&node.value, Value::Text(text) if &**text == "null");
     match node.one_or_many().iter().filter(|node| !is_null(node)).collect::<Vec<_>>()[..] {
         [name] => Ok(name),
         _ => Err(node.error("a field has one type; name exactly one besides `null`")),

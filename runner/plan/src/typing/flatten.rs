@@ -33,7 +33,11 @@ impl Builder<'_> {
         for port in ports {
             fields = merge_fields(&fields, self.schema(*port).fields()).map_err(|Clash { path, earlier, later }| {
                 let step = &self.steps[port.step].name;
-                let advice = "convert or drop it with a MapToFields before the inputs are flattened";
+                let advice = if path.starts_with("element") && self.schema(*port).field_with_name("stack").is_ok() {
+                    "give each error output its own step, and write an `output_schema` as a ValidateWithSchema step"
+                } else {
+                    "convert or drop it with a MapToFields before the inputs are flattened"
+                };
                 Error::at(line, format!("`{path}` has the type {later} in `{step}` but {earlier} before it; {advice}"))
             })?;
         }
@@ -109,7 +113,11 @@ fn merge(earlier: &DataType, later: &DataType) -> Result<DataType, Clash> {
         (DataType::Null, other) | (other, DataType::Null) => other.clone(),
         (DataType::Int64, DataType::Float64) | (DataType::Float64, DataType::Int64) => DataType::Float64,
         (DataType::List(a), DataType::List(b)) => DataType::new_list(merge(a.data_type(), b.data_type())?, true),
-        (DataType::Struct(a), DataType::Struct(b)) => DataType::Struct(merge_fields(a, b)?),
+        (DataType::Struct(a), DataType::Struct(b))
+            if a.len() == b.len() && a.iter().all(|field| b.find(field.name()).is_some()) =>
+        {
+            DataType::Struct(merge_fields(a, b)?)
+        }
         _ => return Err(Clash { path: String::new(), earlier: type_name(earlier), later: type_name(later) }),
     })
 }

@@ -46,7 +46,7 @@ pub(crate) fn type_steps(
     Ok(builder.steps)
 }
 
-pub(crate) fn error_schema(element: DataType) -> SchemaRef {
+fn error_schema(element: DataType) -> SchemaRef {
     let fields = [("element", element), ("msg", DataType::Utf8), ("stack", DataType::Utf8)];
     Arc::new(Schema::new(fields.map(|(name, data_type)| Field::new(name, data_type, true)).to_vec()))
 }

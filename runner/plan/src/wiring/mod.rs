@@ -188,6 +188,9 @@ impl Wiring {
         let errors = leaf.errors.as_ref().map(|(name, _)| name.text.as_str());
         let names = leaf.output_names().into_iter().chain(errors);
         let mut ports = names.enumerate().map(|(output, name)| (name, Port { step, output })).collect_vec();
+        if kind == Kind::AssignTimestamps {
+            ports[0].1 = self.window_again(member, ports[0].1)?;
+        }
         if let Some(schema) = &leaf.output_schema {
             let name = self.names.claim(format!("{name}/EnforceOutputSchema"));
             ports[0].1 = self.push(name, line, vec![ports[0].1], Spec::Validate(schema.clone()), error_handling)?;
@@ -252,6 +255,19 @@ impl Wiring {
         let Some(window_fn) = window_fn else { return Ok(port) };
         let name = self.names.claim(format!("{}/WindowInto{suffix}", member.full_name));
         self.push(name, member.step.line, vec![port], Spec::WindowInto(window_fn), None)
+    }
+
+    /// In Beam's Python SDK, a row that is given a new timestamp moves to that timestamp's windows.
+    fn window_again(&mut self, member: &Member, port: Port) -> Result<Port> {
+        match self.steps[port.step].window_fn {
+            WindowFn::Global => Ok(port),
+            WindowFn::Sliding { .. } => Err(Error::at(
+                member.step.line,
+                "its input is in sliding windows, so each row would be repeated once for every window that it was \
+                 in; apply the windowing after this step, or give this step `windowing: {type: global}`",
+            )),
+            window_fn => self.window(member, "[timestamps]", port, Some(window_fn)),
+        }
     }
 
     fn flatten(&mut self, name: String, line: usize, ports: Vec<Port>) -> Result<Port> {
