@@ -1,0 +1,1 @@
+../../../crds/pipelinejobs.weirline.dev.yaml

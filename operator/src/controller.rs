@@ -1,0 +1,183 @@
+//! Wires the watches to the passes. A pass runs when the job, one of its children or its report changes.
+
+use std::convert::Infallible;
+use std::fmt::Debug;
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use futures::channel::mpsc;
+use futures::{FutureExt, StreamExt};
+use k8s_openapi::jiff::Timestamp;
+use kube::runtime::controller::{self, Action};
+use kube::runtime::reflector::{self, ObjectRef, Store};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tracing::Instrument;
+use weirline_api::{JOB_LABEL, PipelineJobStatus};
+
+use crate::apply::{Applied, Applier};
+use crate::decide::decide;
+use crate::job::Job;
+use crate::observe::Observer;
+use crate::pki::Authority;
+use crate::reports::Reports;
+use crate::settings::Settings;
+
+const HEALTH_PORT: u16 = 8080;
+const CONCURRENT_PASSES: u16 = 32;
+const RETRY: Duration = Duration::from_secs(3);
+
+/// Jobs that want a pass.
+#[derive(Clone)]
+pub struct Queue(mpsc::UnboundedSender<ObjectRef<Job>>);
+
+impl Queue {
+    pub fn push(&self, job: ObjectRef<Job>) {
+        // The receiver goes only when the operator stops.
+        let _ = self.0.unbounded_send(job);
+    }
+}
+
+struct Context {
+    settings: Settings,
+    observer: Observer,
+    applier: Applier,
+}
+
+pub async fn run(settings: Settings) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        result = serve(settings) => result,
+        _ = terminate.recv() => Ok(()),
+    }
+}
+
+async fn serve(settings: Settings) -> anyhow::Result<()> {
+    let client = Client::try_from(kube::Config::incluster().context("the operator runs only in a pod")?)?;
+    let authority = Authority::load_or_create(&Api::default_namespaced(client.clone())).await?;
+
+    let (sender, requests) = mpsc::unbounded();
+    let (jobs, writer) = reflector::store();
+    let mut watches =
+        Watches { client: client.clone(), jobs: jobs.clone(), queue: Queue(sender), tasks: JoinSet::new() };
+    watches.spawn(writer, watcher::Config::default(), |job| Some(ObjectRef::from_obj(job)));
+    let (pods, config_maps, claims) = (watches.children(), watches.children(), watches.children());
+    // An empty cache would read as "no pods".
+    tokio::try_join!(
+        jobs.wait_until_ready(),
+        pods.wait_until_ready(),
+        config_maps.wait_until_ready(),
+        claims.wait_until_ready()
+    )?;
+
+    let reports = Reports::new(authority.operator_client()?, pods.clone(), watches.queue.clone());
+    let observer = Observer { client: client.clone(), pods, config_maps, claims, reports };
+    let context = Arc::new(Context { settings, observer, applier: Applier { client, authority } });
+    let passes = controller::applier(
+        // Its own task keeps a panic from reaching the other jobs.
+        |job, context| tokio::spawn(reconcile(job, context).in_current_span()).boxed(),
+        |_, _, _| Action::requeue(RETRY),
+        context,
+        jobs,
+        requests.map(Ok::<_, Infallible>),
+        controller::Config::default().concurrency(CONCURRENT_PASSES),
+    );
+
+    let health = axum::Router::new().route("/healthz", axum::routing::get(async || "ok"));
+    let addresses = [(Ipv6Addr::UNSPECIFIED, HEALTH_PORT).into(), (Ipv4Addr::UNSPECIFIED, HEALTH_PORT).into()];
+    let listener = TcpListener::bind::<&[std::net::SocketAddr]>(&addresses).await?;
+    tracing::info!("watching PipelineJobs");
+    tokio::select! {
+        () = passes.for_each(async |_| ()) => anyhow::bail!("the queue has closed"),
+        ended = watches.tasks.join_next() => anyhow::bail!("a watch has ended: {ended:?}"),
+        served = axum::serve(listener, health) => Ok(served?),
+    }
+}
+
+async fn reconcile(job: Arc<Job>, context: Arc<Context>) -> Action {
+    match pass(&job, &context).await {
+        Ok(again) => again.map_or(Action::await_change(), Action::requeue),
+        Err(error) => {
+            tracing::warn!("{error:#}");
+            Action::requeue(RETRY)
+        }
+    }
+}
+
+async fn pass(job: &Job, Context { settings, observer, applier }: &Context) -> anyhow::Result<Option<Duration>> {
+    let now = Timestamp::now();
+    let status = PipelineJobStatus::deserialize(&job.status).context("reading the job's status")?;
+    let mut observed = observer.observe(job, &status, now).await;
+    let decision = decide(job, &status, &observed, settings, now);
+    if decision.status == status && decision.writes.is_empty() {
+        return Ok(decision.again);
+    }
+    if let Applied::Refused { job, message } = applier.apply(job, &decision).await? {
+        tracing::debug!("refused: {message}");
+        observed.refusal = Some(message);
+        // The report was that of the pod set before the decision.
+        observed.report.take_if(|_| decision.status.pod_set != status.pod_set);
+        let refused = decide(&job, &decision.status, &observed, settings, now);
+        if refused.status != decision.status {
+            applier.write_status(&job, &refused.status).await?;
+            applier.publish(&job, &refused.notices).await;
+        }
+        return Ok(refused.again.or(Some(RETRY)));
+    }
+    Ok(decision.again)
+}
+
+struct Watches {
+    client: Client,
+    jobs: Store<Job>,
+    queue: Queue,
+    tasks: JoinSet<()>,
+}
+
+trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static {}
+
+impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Watched for K {}
+
+impl Watches {
+    fn children<K: Watched>(&mut self) -> Store<K> {
+        let (store, writer) = reflector::store();
+        self.spawn(writer, watcher::Config::default().labels(JOB_LABEL), |child: &K| {
+            Some(ObjectRef::new(child.labels().get(JOB_LABEL)?).within(&child.namespace()?))
+        });
+        store
+    }
+
+    fn spawn<K: Watched>(
+        &mut self,
+        writer: reflector::store::Writer<K>,
+        config: watcher::Config,
+        job_of: fn(&K) -> Option<ObjectRef<Job>>,
+    ) {
+        let (jobs, queue) = (self.jobs.clone(), self.queue.clone());
+        let events = watcher(Api::<K>::all(self.client.clone()), config)
+            .default_backoff()
+            .modify(|object| object.meta_mut().managed_fields = None)
+            .reflect(writer);
+        self.tasks.spawn(events.for_each(move |event| {
+            match event {
+                Ok(watcher::Event::Apply(object) | watcher::Event::Delete(object)) => {
+                    job_of(&object).into_iter().for_each(|job| queue.push(job));
+                }
+                // A new list tells of no deletions, so any job may have been affected.
+                Ok(watcher::Event::InitDone) => {
+                    jobs.state().iter().for_each(|job| queue.push(ObjectRef::from_obj(job)))
+                }
+                Ok(watcher::Event::Init | watcher::Event::InitApply(_)) => {}
+                Err(error) => tracing::warn!("watching {}: {error}", K::plural(&())),
+            }
+            std::future::ready(())
+        }));
+    }
+}

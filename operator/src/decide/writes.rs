@@ -1,0 +1,95 @@
+//! The writes that bring a job's children in line with its status.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use weirline_api::PipelineJobStatus;
+
+use super::Notice;
+use super::pods::{self, Workers};
+use crate::job::Job;
+use crate::observe::Observed;
+use crate::render::PodSet;
+
+/// A pod that ends younger than this waits, so that a node that rejects every pod causes no storm of them.
+const MIN_LIFE: Duration = Duration::from_secs(5);
+/// A pod that outstays its grace period by this much is on a node that is lost. Should it still be running, the
+/// checkpoint protocol fences it off.
+const OVERSTAY: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Write {
+    /// The UID keeps a stale cache from deleting the pod's replacement.
+    DeletePod {
+        name: String,
+        uid: Option<String>,
+        force: bool,
+    },
+    DeleteConfigMap(String),
+    CreateClaim,
+    GrowClaim,
+    CreateSecret,
+    CreateConfigMap,
+    CreatePod(i32),
+}
+
+/// Removes earlier pod sets and, once the job has finished, the last one.
+pub fn clean_up(job: &Job, status: &PipelineJobStatus, workers: &Workers, observed: &Observed) -> Vec<Write> {
+    let config = status.pod_set.filter(|_| !status.is_finished()).map(|pod_set| job.config_name(pod_set));
+    let unwanted = observed.pods.iter().filter(|pod| config.is_none() || !workers.contains(pod));
+    let pods = unwanted.filter(|pod| pod.metadata.deletion_timestamp.is_none()).map(|pod| delete(pod, false));
+    let configs = observed.config_maps.iter().filter(|&name| Some(name) != config.as_ref());
+    pods.chain(configs.cloned().map(Write::DeleteConfigMap)).collect()
+}
+
+/// Makes what the current pod set lacks, and clears away pods that will not run again.
+pub fn build(
+    pod_set: &PodSet,
+    workers: &Workers,
+    observed: &Observed,
+    remount: bool,
+    now: Timestamp,
+    notices: &mut Vec<Notice>,
+) -> Vec<Write> {
+    let mut writes = Vec::new();
+    for pod in workers.iter() {
+        let old_enough = pod.metadata.creation_timestamp.as_ref().is_none_or(|made| pods::age(made, now) >= MIN_LIFE);
+        if let Some(deadline) = &pod.metadata.deletion_timestamp {
+            let forced = pod.metadata.deletion_grace_period_seconds == Some(0);
+            writes.extend((!forced && pods::age(deadline, now) >= OVERSTAY).then(|| delete(pod, true)));
+        } else if let Some(cause) = pods::cause_of_death(pod).filter(|_| old_enough) {
+            notices.push(Notice::new(true, "PodReplaced", format!("Pod {} is replaced: {cause}", pod.name_any())));
+            writes.push(delete(pod, false));
+        }
+    }
+    let lacks_pods = workers.missing().next().is_some();
+    if pod_set.storage.claim_name.is_some() {
+        match &observed.claim {
+            None => writes.push(Write::CreateClaim),
+            // Ahead of the pods, so that a claim that cannot grow stalls the job and says why.
+            Some(claim) if lacks_pods && gibibytes(claim).is_some_and(|size| size < pod_set.claim_gb().into()) => {
+                writes.push(Write::GrowClaim);
+            }
+            Some(_) => {}
+        }
+    }
+    // The operator cannot read Secrets. It makes this one before the ConfigMap, which then stands for both.
+    let lacks_config = !observed.config_maps.contains(&pod_set.job.config_name(pod_set.number));
+    writes.extend((lacks_config || remount).then_some(Write::CreateSecret));
+    writes.extend(lacks_config.then_some(Write::CreateConfigMap));
+    writes.extend(workers.missing().map(Write::CreatePod));
+    writes
+}
+
+fn delete(pod: &Pod, force: bool) -> Write {
+    Write::DeletePod { name: pod.name_any(), uid: pod.uid(), force }
+}
+
+/// The API server writes 1024Gi back as 1Ti.
+fn gibibytes(claim: &PersistentVolumeClaim) -> Option<i64> {
+    let size = &claim.spec.as_ref()?.resources.as_ref()?.requests.as_ref()?.get("storage")?.0;
+    let in_unit = |(unit, factor): (&str, i64)| size.strip_suffix(unit)?.parse::<i64>().ok()?.checked_mul(factor);
+    [("Gi", 1), ("Ti", 1024)].into_iter().find_map(in_unit)
+}

@@ -1,0 +1,149 @@
+//! The objects that a job is made of. Pure: a spec and the intent recorded in status always give the same objects.
+
+mod pod;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::{
+    ConfigMap, PersistentVolumeClaim, PersistentVolumeClaimSpec, Secret, VolumeResourceRequirements,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::ResourceExt;
+use url::Url;
+use weirline_api::{JOB_LABEL, StorageStatus};
+use weirline_control::{PipelineSource, TlsConfig, WorkerConfig};
+
+use crate::job::Job;
+use crate::pki::Identity;
+use crate::validate::ValidSpec;
+
+pub const WORKER: &str = "worker";
+pub const INSTALL_AGENT: &str = "install-agent";
+pub const HAND_OVER: &str = "hand-over";
+
+const CLAIM_DIR: &str = "/job";
+const CONFIG_DIR: &str = "/etc/weirline/config";
+const CONFIG_FILE: &str = "worker.json";
+const TLS_DIR: &str = "/etc/weirline/tls";
+const HAND_OVER_DIR: &str = "/.weirline";
+const GRAPH_FILE: &str = "/.weirline/pipeline.yaml";
+
+/// Dataflow's default for a batch worker.
+const DEFAULT_CLAIM_GB: i32 = 25;
+
+/// Where run number `run` keeps its state, given the store that the job or the chart names.
+pub fn storage(job: &Job, store: Option<&str>, run: i32) -> StorageStatus {
+    let Some(store) = store else {
+        return StorageStatus {
+            url: format!("file://{CLAIM_DIR}/.weirline/{run}"),
+            claim_name: Some(job.claim_name()),
+            message: Some(format!(
+                "No store is named, so the workers share one node and this claim, mounted at {CLAIM_DIR}. The claim \
+                 and any output on it are deleted with the job."
+            )),
+        };
+    };
+    let (store, namespace) = (store.trim_end_matches('/'), job.namespace().unwrap_or_default());
+    let url = format!("{store}/{namespace}/{}/{}/{run}", job.name_any(), job.id());
+    StorageStatus { url, claim_name: None, message: None }
+}
+
+pub fn secret(job: &Job, identity: Identity) -> Secret {
+    let files = [("ca.crt", identity.ca), ("tls.crt", identity.certificate), ("tls.key", identity.key)];
+    Secret {
+        metadata: metadata(job, job.secret_name()),
+        type_: Some("kubernetes.io/tls".into()),
+        immutable: Some(true),
+        data: Some(files.into_iter().map(|(name, pem)| (name.into(), ByteString(pem.into()))).collect()),
+        ..Default::default()
+    }
+}
+
+fn metadata(job: &Job, name: String) -> ObjectMeta {
+    ObjectMeta {
+        name: Some(name),
+        namespace: job.namespace(),
+        labels: Some(BTreeMap::from([(JOB_LABEL.into(), job.name_any())])),
+        owner_references: Some(vec![job.owner_reference()]),
+        ..Default::default()
+    }
+}
+
+/// Everything that one set of worker pods is made from.
+#[derive(Clone, Debug)]
+pub struct PodSet<'a> {
+    pub job: &'a Job,
+    pub valid: ValidSpec,
+    pub number: i32,
+    pub storage: StorageStatus,
+    pub runner_image: String,
+    pub image_pull_policy: &'a str,
+}
+
+impl PodSet<'_> {
+    pub fn workers(&self) -> i32 {
+        self.valid.spec.autoscaling.initial_workers
+    }
+
+    pub fn claim_gb(&self) -> i32 {
+        self.valid.spec.workers.disk_size_gb.unwrap_or(DEFAULT_CLAIM_GB)
+    }
+
+    pub fn claim(&self) -> PersistentVolumeClaim {
+        let requests = BTreeMap::from([("storage".into(), Quantity(format!("{}Gi", self.claim_gb())))]);
+        PersistentVolumeClaim {
+            metadata: metadata(self.job, self.job.claim_name()),
+            spec: Some(PersistentVolumeClaimSpec {
+                access_modes: Some(vec!["ReadWriteOnce".into()]),
+                resources: Some(VolumeResourceRequirements { requests: Some(requests), limits: None }),
+                ..Default::default()
+            }),
+            status: None,
+        }
+    }
+
+    pub fn config_map(&self) -> serde_json::Result<ConfigMap> {
+        let graph = &self.valid.spec.graph;
+        let config = WorkerConfig {
+            pipeline: graph.yaml.clone().map_or(PipelineSource::YamlFile(GRAPH_FILE.into()), PipelineSource::Yaml),
+            parameters: graph.parameters.clone(),
+            storage_url: self.storage.url.clone(),
+            pod_set: self.number.unsigned_abs(),
+            workers: self.workers().unsigned_abs() as usize,
+            threads: self.valid.machine.threads() as usize,
+            checkpoint_interval: self.valid.checkpoint_interval,
+            mounts: pod::mounts(&self.pod(0)),
+            tls: TlsConfig { dir: TLS_DIR.into(), name: self.job.tls_name() },
+        };
+        Ok(ConfigMap {
+            metadata: metadata(self.job, self.job.config_name(self.number)),
+            immutable: Some(true),
+            data: Some(BTreeMap::from([(CONFIG_FILE.into(), serde_json::to_string(&config)?)])),
+            binary_data: None,
+        })
+    }
+
+    /// Refuses a local store that a replaced pod, or a second worker, would not find.
+    pub fn check_storage(&self) -> Result<(), String> {
+        let url = &self.storage.url;
+        let parsed = Url::parse(url).map_err(|error| format!("storage.url: {url}: {error}"))?;
+        if parsed.scheme() != "file" {
+            return Ok(());
+        }
+        let path: PathBuf = parsed.to_file_path().unwrap_or_default();
+        let mounts = pod::mounts(&self.pod(0));
+        let under = mounts.iter().filter(|mount| path.starts_with(&mount.path));
+        if under.max_by_key(|mount| mount.path.components().count()).is_some_and(|mount| mount.durable) {
+            return Ok(());
+        }
+        Err(format!(
+            "storage.url: {url} is not on a volume that is writable, shared by the workers and outlives their pods. \
+             Mount a PersistentVolumeClaim there with spec.workers.volumes and volumeMounts, or use s3://"
+        ))
+    }
+}
