@@ -79,6 +79,7 @@ def shards(path: Path) -> list[Path]:
     assert marker(path).exists(), f"no success marker for {path}"
     found = sorted(path.parent.glob(f"{path.name}*"))
     assert [shard.name for shard in found] == [f"{path.name}-{n:05}-of-{len(found):05}" for n in range(len(found))]
+    assert sorted(marker(path).read_text().splitlines()) == [shard.name for shard in found]
     return found
 
 

@@ -27,7 +27,7 @@ class LongJob:
     """Two workers that read, write and keep their state on S3, for long enough to be disturbed."""
 
     def __init__(self, ns, s3, events, folder, exit_stack):
-        self.ns, self.s3, self.events, self.folder = ns, s3, events, folder
+        self.ns, self.s3, self.events, self.folder, self.exit_stack = ns, s3, events, folder, exit_stack
         for file in events.iterdir():
             s3.put(f"in/{file.name}", file)
         chains = []
@@ -45,10 +45,16 @@ class LongJob:
         )
         ns.apply(self.resource)
         self.pods = [pod["metadata"]["name"] for pod in ns.wait_for_pods(2)]
-        # Logs go with their pod, so follow them.
-        for pod in self.pods:
-            ns.kubectl("wait", "pod", pod, "--for", "jsonpath={.status.phase}=Running", "--timeout", "3m")
-            exit_stack.enter_context(ns.background(folder / pod, "logs", pod, "--follow"))
+        for worker in range(2):
+            self.follow(worker)
+
+    def follow(self, worker):
+        """Keeps a pod's log, which goes when the pod does."""
+        pod = self.pods[worker]
+        phase = ["get", "pod", pod, "--ignore-not-found", "-o", "jsonpath={.status.phase}"]
+        wait_until(lambda: self.ns.kubectl(*phase) == "Running", f"{pod} to run")
+        (self.folder / pod).unlink(missing_ok=True)
+        self.exit_stack.enter_context(self.ns.background(self.folder / pod, "logs", pod, "--follow"))
 
     def logged(self, worker, message):
         lines = (self.folder / self.pods[worker]).read_text().split("\n")[:-1]
@@ -56,7 +62,7 @@ class LongJob:
         return [fields for fields in entries if fields["message"] == message]
 
     def wait_for_a_checkpoint(self):
-        wait_until(lambda: self.logged(0, "checkpoint committed"), "a checkpoint")
+        wait_until(lambda: any(each["read"] for each in self.logged(0, "checkpoint committed")), "a checkpoint")
         assert self.s3.keys("out/") == [], "output was published before the end"
 
     def check(self):
@@ -87,7 +93,10 @@ def test_two_pods_share_the_work_and_an_operator_restart_does_not_disturb_them(n
 def test_a_killed_pod_is_replaced_and_the_output_is_exact(ns, long_job, worker):
     long_job.wait_for_a_checkpoint()
     ns.kubectl("delete", "pod", long_job.pods[worker], "--force", "--grace-period", "0")
+    if worker == 0:
+        long_job.follow(0)
     assert long_job.check()["restarts"] >= 1
+    assert long_job.logged(0, "attempt started")[-1]["from_checkpoint"] >= 1
 
 
 def test_more_workers_take_over_from_the_checkpoint(ns, long_job):

@@ -143,6 +143,8 @@ COMBINES = {
     "count with nulls": {"group_by": "user", "combine": each("note", "count")},
     "null key": {"group_by": "note", "combine": {"n": "sum"}},
     "two keys": {"group_by": ["user", "paid"], "combine": {"n": {"fn": {"type": "sum"}}}},
+    "truth and sum of other types": {"group_by": "user", "combine": each("n", "any", "all") | each("paid", "sum")},
+    "no key": {"group_by": [], "combine": {"n": "sum"}},
     "python value": {"group_by": "user", "language": "python", "combine": each("n * price", "sum")},
 }
 
@@ -193,7 +195,9 @@ def test_windows_hold_the_same_records(agree, windowing):
 def test_a_combined_record_gets_the_same_timestamp(agree, first):
     total = step("Combine", "Total", group_by="key", combine={"id": "sum"})
     again = window(type="fixed", size="40s") | {"name": "Again"}
-    agree(chain(EVENTS, STAMP, window(**WINDOWS[first]), total, again, GROUP, UNWINDOW, OUT), unordered=["id"])
+    # Beam's Python coder rounds times towards zero, which before 1970 moves a window's last instant out of it.
+    later = step("AssignTimestamps", language="python", timestamp="at + 1200")
+    agree(chain(EVENTS, later, window(**WINDOWS[first]), total, again, GROUP, UNWINDOW, OUT), unordered=["id"])
 
 
 @pytest.mark.parametrize("first", ["fixed", "sliding"])
@@ -201,6 +205,12 @@ def test_windows_last_through_two_combines(agree, first):
     parity = step("MapToFields", language="python", append=True, fields={"odd": "id % 2"})
     total = step("Combine", "Total", group_by=["key", "odd"], combine={"id": "sum"})
     agree(chain(EVENTS, STAMP, window(**WINDOWS[first]), parity, total, GROUP, UNWINDOW, OUT), unordered=["id"])
+
+
+@pytest.mark.parametrize("windowing", ["fixed", "sessions"])
+def test_new_timestamps_move_records_to_other_windows(agree, windowing):
+    again = step("AssignTimestamps", "Restamp", language="python", timestamp="at * 3")
+    agree(chain(EVENTS, STAMP, window(**WINDOWS[windowing]), again, GROUP, UNWINDOW, OUT), unordered=["id"])
 
 
 def test_a_record_in_several_windows_is_repeated_when_they_are_dropped(agree):

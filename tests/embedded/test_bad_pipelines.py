@@ -28,7 +28,7 @@ CASES = {
     "input": ("type: LogForTesting, input: Ordres", "Orders"),
     "field": (python("amuont + 1"), "amount"),
     "method": (python("customer.uper()"), "upper"),
-    "python syntax": (python("amount +"), "amount +"),
+    "python syntax": (python("amount +"), "character 9"),
     "outside the python subset": (python("__import__('os').getpid()"), "__import__"),
     "callable": (
         "type: MapToFields, input: Orders, config: {language: python, fields: {x: {callable: 'lambda row: 1'}}}",

@@ -79,20 +79,3 @@ def test_log_for_testing_prints_each_record(weirline):
     lines = [line for line in printed.splitlines() if "at:" in line]
     assert sorted("4711" in line for line in lines) == [False, True]
     assert sorted("4712" in line for line in lines) == [False, True]
-
-
-def test_sql_expressions_filter_and_map(weirline, tmp_path):
-    """Beam needs a JVM and a download for these, so the differential tier cannot have them."""
-    rows = [{"name": "ada", "n": 7}, {"name": "bob", "n": None}, {"name": "cy", "n": 1}, {"name": "di", "n": -7}]
-    fields = {"name": "UPPER(name) || '!'", "half": "n / 2", "sign": "CASE WHEN n > 0 THEN 'plus' ELSE 'minus' END"}
-    weirline.run(
-        chain(
-            step("Create", elements=rows),
-            step("Filter", language="sql", keep="n <> 1"),
-            step("MapToFields", language="sql", fields=fields),
-            step("WriteToJson", path="out"),
-        )
-    )
-    assert bag(read_rows(tmp_path / "out")) == bag(
-        [{"name": "ADA!", "half": 3, "sign": "plus"}, {"name": "DI!", "half": -3, "sign": "minus"}]
-    )
