@@ -16,10 +16,19 @@ use crate::{Expr, type_name};
 impl Expr {
     /// Widens values where nothing is lost, and fails the rows where something would be. Nulls pass.
     pub fn convert(self, to: &DataType) -> Result<Expr> {
+        self.fit_to(to, false)
+    }
+
+    /// As [`Self::convert`], and nested fields that the value lacks become null.
+    pub fn extend_to(self, to: &DataType) -> Result<Expr> {
+        self.fit_to(to, true)
+    }
+
+    fn fit_to(self, to: &DataType, adds_fields: bool) -> Result<Expr> {
         if self.data_type() == to {
             return Ok(self);
         }
-        if !can_fit(self.data_type(), to) {
+        if !can_fit(self.data_type(), to, adds_fields) {
             let (from, to) = (type_name(self.data_type()), type_name(to));
             refuse!("the expression gives {from}, not {to}; convert the value in the expression, or change the type");
         }
@@ -43,13 +52,13 @@ impl Expr {
     }
 }
 
-fn can_fit(from: &DataType, to: &DataType) -> bool {
+fn can_fit(from: &DataType, to: &DataType, adds_fields: bool) -> bool {
     match (from, to) {
         (Null, _) | (Boolean, Int64 | Float64) | (Int64, Float64) => true,
-        (List(from), List(to)) => can_fit(from.data_type(), to.data_type()),
-        (Struct(from), Struct(to)) => {
-            to.iter().all(|to| from.find(to.name()).is_some_and(|(_, from)| can_fit(from.data_type(), to.data_type())))
-        }
+        (List(from), List(to)) => can_fit(from.data_type(), to.data_type(), adds_fields),
+        (Struct(from), Struct(to)) => to.iter().all(|to| {
+            from.find(to.name()).map_or(adds_fields, |(_, from)| can_fit(from.data_type(), to.data_type(), adds_fields))
+        }),
         _ => from == to,
     }
 }
@@ -75,7 +84,11 @@ fn fit(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, BooleanBuffer), Arr
         }
         (Struct(from), Struct(fields)) => {
             let mut columns = Vec::new();
-            for (field, (index, _)) in fields.iter().filter_map(|field| Some((field, from.find(field.name())?))) {
+            for field in fields {
+                let Some((index, _)) = from.find(field.name()) else {
+                    columns.push(new_null_array(field.data_type(), len));
+                    continue;
+                };
                 let (column, inexact_column) = fit(array.as_struct().column(index), field.data_type())?;
                 inexact = &inexact | &inexact_column;
                 columns.push(column);

@@ -169,7 +169,7 @@ mod tests {
     }
 
     #[test]
-    fn a_later_timestamp_does_not_move_an_element_to_another_window() {
+    fn pending_windows_are_those_of_the_timestamps_at_window_into() {
         let mut batch = at(vec![4]).window_into(WindowFn::Fixed { size: 10, offset: 0 }).unwrap();
         batch.timestamps = Some(vec![25].into());
         assert_eq!(batch.assign_windows().unwrap().windows.interval(0), Some(IntervalWindow { start: 0, end: 10 }));

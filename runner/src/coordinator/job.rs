@@ -88,13 +88,15 @@ impl ClaimedJob {
     /// No sink gets its marker until the files of all sinks are in place.
     pub async fn publish(&self) -> Result<(), Fault> {
         let (sinks, empty) = (self.sinks(), Snapshot::default());
+        // The work is done, so whatever is in the way, it is worth waiting for somebody to remove it.
+        let blocked = |sink: &Publication, error| Fault { transient: true, ..Fault::in_step(sink.step, error) };
         let mut published = Vec::new();
         for sink in &sinks {
             let state = self.ledger.job().checkpoint.stages.get(sink.step).map_or(&empty, |stage| &stage.state);
-            published.push(sink.publish(state).await.map_err(|error| Fault::in_step(sink.step, error))?);
+            published.push(sink.publish(state).await.map_err(|error| blocked(sink, error))?);
         }
         for (sink, files) in sinks.iter().zip(&published) {
-            sink.mark_success(files).await.map_err(|error| Fault::in_step(sink.step, error))?;
+            sink.mark_success(files).await.map_err(|error| blocked(sink, error))?;
         }
         Ok(())
     }

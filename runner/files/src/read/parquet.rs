@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::coalesce_ranges;
 use parquet::DecodeResult;
@@ -61,18 +61,33 @@ pub async fn footer(file: &File) -> Result<Footer, Error> {
 fn interpret(mut reader: ParquetMetaDataReader) -> Result<Footer, ParquetError> {
     let metadata = Arc::new(reader.finish()?);
     let footer = Footer::try_new(metadata.clone(), ArrowReaderOptions::new())?;
-    let columns = footer.parquet_schema().root_schema().get_fields();
-    let fields = footer.schema().fields().iter().zip(columns).map(|(field, column)| match field.data_type() {
-        DataType::Timestamp(_, zone) if column.is_primitive() && column.get_physical_type() == PhysicalType::INT96 => {
-            Arc::new(field.as_ref().clone().with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone())))
-        }
-        _ => field.clone(),
-    });
-    let schema = Schema::new(fields.collect::<Vec<_>>());
+    let mut leaves = footer.parquet_schema().columns().iter().map(|column| column.physical_type());
+    let schema =
+        Schema::new(footer.schema().fields().iter().map(|field| in_micros(field, &mut leaves)).collect::<Fields>());
     if schema.fields() == footer.schema().fields() {
         return Ok(footer);
     }
     Footer::try_new(metadata, ArrowReaderOptions::new().with_schema(Arc::new(schema)))
+}
+
+/// Takes the physical types of the field's own leaves from `leaves`, which has those of the whole file in order.
+fn in_micros(field: &FieldRef, leaves: &mut dyn Iterator<Item = PhysicalType>) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| in_micros(field, leaves)).collect()),
+        DataType::List(item) => DataType::List(in_micros(item, leaves)),
+        DataType::LargeList(item) => DataType::LargeList(in_micros(item, leaves)),
+        DataType::ListView(item) => DataType::ListView(in_micros(item, leaves)),
+        DataType::LargeListView(item) => DataType::LargeListView(in_micros(item, leaves)),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(in_micros(item, leaves), *size),
+        DataType::Map(entries, sorted) => DataType::Map(in_micros(entries, leaves), *sorted),
+        leaf => match (leaf, leaves.next()) {
+            (DataType::Timestamp(_, zone), Some(PhysicalType::INT96)) => {
+                DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+            }
+            _ => leaf.clone(),
+        },
+    };
+    Arc::new(field.as_ref().clone().with_data_type(data_type))
 }
 
 pub async fn fetch(file: &File, footer: Footer, row_group: usize, wanted: &Schema) -> Result<RowGroup, Error> {

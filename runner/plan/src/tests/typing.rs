@@ -94,7 +94,15 @@ fn flatten_maps_only_the_inputs_that_differ_from_the_union() {
 fn flatten_unifies_nested_fields() {
     let graph = graph(&flattening("{s: {a: 1, xs: []}}", "{s: {xs: [x], a: 0.5}}"));
     assert_eq!(fields(&graph, "L/Flatten", 0), "s:{a:Float64 xs:[Utf8]}");
-    refused(&flattening("{s: {a: 1}}", "{s: {b: 1}}"), &["`s`", "MapToFields"]);
+}
+
+#[test]
+fn flatten_fills_the_nested_fields_that_an_input_lacks_with_nulls() {
+    let graph = graph(&flattening("{s: {a: 1}}", "{s: {b: x}}"));
+    let Transform::Create(rows) = &step(&graph, "A").transform else { panic!() };
+    let Transform::MapToFields(exprs) = &step(&graph, "L/Flatten/UnifySchema[0]").transform else { panic!() };
+    let widened = exprs[0].evaluate(rows).values;
+    assert_eq!(arrow::util::display::array_value_to_string(&widened, 0).unwrap(), "{a: 1, b: }");
 }
 
 #[test]

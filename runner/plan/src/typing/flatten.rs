@@ -82,7 +82,7 @@ fn conformed(wanted: &Field, input: &Schema) -> Result<Expr, String> {
     match input.field_with_name(wanted.name()) {
         Ok(own) if own.data_type() == wanted.data_type() => Ok(Expr::column(own)),
         Ok(own) if !own.data_type().is_null() => Expr::column(own)
-            .convert(wanted.data_type())
+            .extend_to(wanted.data_type())
             .map_err(|error| format!("`{}` differs between the inputs: {}", wanted.name(), error.message)),
         _ => Ok(Expr::literal(new_null_array(wanted.data_type(), 1))),
     }
@@ -113,11 +113,7 @@ fn merge(earlier: &DataType, later: &DataType) -> Result<DataType, Clash> {
         (DataType::Null, other) | (other, DataType::Null) => other.clone(),
         (DataType::Int64, DataType::Float64) | (DataType::Float64, DataType::Int64) => DataType::Float64,
         (DataType::List(a), DataType::List(b)) => DataType::new_list(merge(a.data_type(), b.data_type())?, true),
-        (DataType::Struct(a), DataType::Struct(b))
-            if a.len() == b.len() && a.iter().all(|field| b.find(field.name()).is_some()) =>
-        {
-            DataType::Struct(merge_fields(a, b)?)
-        }
+        (DataType::Struct(a), DataType::Struct(b)) => DataType::Struct(merge_fields(a, b)?),
         _ => return Err(Clash { path: String::new(), earlier: type_name(earlier), later: type_name(later) }),
     })
 }
