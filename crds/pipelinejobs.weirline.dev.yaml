@@ -305,64 +305,41 @@ spec:
                     minLength: 1
                     type: string
                     x-kubernetes-validations:
-                    - message: >-
-                        the c2 machine types are c2-standard-4, c2-standard-8, c2-standard-16,
-                        c2-standard-30, c2-standard-60
+                    - message: the c2 machine types are c2-standard-{4, 8, 16, 30, 60}
                       rule: "!self.startsWith('c2-') || self in ['c2-standard-4', 'c2-standard-8', 'c2-standard-16', 'c2-standard-30', 'c2-standard-60']"
                     - message: >-
-                        the c3 machine types are c3-standard-4, c3-standard-8, c3-standard-22,
-                        c3-standard-44, c3-standard-88, c3-standard-176, c3-highmem-4, c3-highmem-8,
-                        c3-highmem-22, c3-highmem-44, c3-highmem-88, c3-highmem-176, c3-highcpu-4, c3-highcpu-8,
-                        c3-highcpu-22, c3-highcpu-44, c3-highcpu-88, c3-highcpu-176
+                        the c3 machine types are c3-standard-{4, 8, 22, 44, 88, 176}, c3-highmem-{4, 8,
+                        22, 44, 88, 176}, c3-highcpu-{4, 8, 22, 44, 88, 176}
                       rule: "!self.startsWith('c3-') || self in ['c3-standard-4', 'c3-standard-8', 'c3-standard-22', 'c3-standard-44', 'c3-standard-88', 'c3-standard-176', 'c3-highmem-4', 'c3-highmem-8', 'c3-highmem-22', 'c3-highmem-44', 'c3-highmem-88', 'c3-highmem-176', 'c3-highcpu-4', 'c3-highcpu-8', 'c3-highcpu-22', 'c3-highcpu-44', 'c3-highcpu-88', 'c3-highcpu-176']"
                     - message: >-
-                        the e2 machine types are e2-standard-2, e2-standard-4, e2-standard-8,
-                        e2-standard-16, e2-standard-32, e2-highmem-2, e2-highmem-4, e2-highmem-8, e2-highmem-16,
-                        e2-highcpu-2, e2-highcpu-4, e2-highcpu-8, e2-highcpu-16, e2-highcpu-32, e2-micro,
-                        e2-small, e2-medium, e2-custom-VCPUS-MIB
+                        the e2 machine types are e2-standard-{2, 4, 8, 16, 32}, e2-highmem-{2, 4, 8,
+                        16}, e2-highcpu-{2, 4, 8, 16, 32}, e2-{micro, small, medium}, e2-custom-VCPUS-MIB
                       rule: "!self.startsWith('e2-') || self in ['e2-standard-2', 'e2-standard-4', 'e2-standard-8', 'e2-standard-16', 'e2-standard-32', 'e2-highmem-2', 'e2-highmem-4', 'e2-highmem-8', 'e2-highmem-16', 'e2-highcpu-2', 'e2-highcpu-4', 'e2-highcpu-8', 'e2-highcpu-16', 'e2-highcpu-32', 'e2-micro', 'e2-small', 'e2-medium'] || self.startsWith('e2-custom-')"
                     - message: the f1 machine types are f1-micro
                       rule: "!self.startsWith('f1-') || self in ['f1-micro']"
                     - message: the g1 machine types are g1-small
                       rule: "!self.startsWith('g1-') || self in ['g1-small']"
                     - message: >-
-                        the n1 machine types are n1-standard-1, n1-standard-2, n1-standard-4,
-                        n1-standard-8, n1-standard-16, n1-standard-32, n1-standard-64, n1-standard-96,
-                        n1-highmem-2, n1-highmem-4, n1-highmem-8, n1-highmem-16, n1-highmem-32, n1-highmem-64,
-                        n1-highmem-96, n1-highcpu-2, n1-highcpu-4, n1-highcpu-8, n1-highcpu-16, n1-highcpu-32,
-                        n1-highcpu-64, n1-highcpu-96
+                        the n1 machine types are n1-standard-{1, 2, 4, 8, 16, 32, 64, 96},
+                        n1-highmem-{2, 4, 8, 16, 32, 64, 96}, n1-highcpu-{2, 4, 8, 16, 32, 64, 96}
                       rule: "!self.startsWith('n1-') || self in ['n1-standard-1', 'n1-standard-2', 'n1-standard-4', 'n1-standard-8', 'n1-standard-16', 'n1-standard-32', 'n1-standard-64', 'n1-standard-96', 'n1-highmem-2', 'n1-highmem-4', 'n1-highmem-8', 'n1-highmem-16', 'n1-highmem-32', 'n1-highmem-64', 'n1-highmem-96', 'n1-highcpu-2', 'n1-highcpu-4', 'n1-highcpu-8', 'n1-highcpu-16', 'n1-highcpu-32', 'n1-highcpu-64', 'n1-highcpu-96']"
                     - message: >-
-                        the n2 machine types are n2-standard-2, n2-standard-4, n2-standard-8,
-                        n2-standard-16, n2-standard-32, n2-standard-48, n2-standard-64, n2-standard-80,
-                        n2-standard-96, n2-standard-128, n2-highmem-2, n2-highmem-4, n2-highmem-8, n2-highmem-16,
-                        n2-highmem-32, n2-highmem-48, n2-highmem-64, n2-highmem-80, n2-highmem-96,
-                        n2-highmem-128, n2-highcpu-2, n2-highcpu-4, n2-highcpu-8, n2-highcpu-16, n2-highcpu-32,
-                        n2-highcpu-48, n2-highcpu-64, n2-highcpu-80, n2-highcpu-96, n2-custom-VCPUS-MIB
+                        the n2 machine types are n2-standard-{2, 4, 8, 16, 32, 48, 64, 80, 96, 128},
+                        n2-highmem-{2, 4, 8, 16, 32, 48, 64, 80, 96, 128}, n2-highcpu-{2, 4, 8, 16, 32, 48,
+                        64, 80, 96}, n2-custom-VCPUS-MIB
                       rule: "!self.startsWith('n2-') || self in ['n2-standard-2', 'n2-standard-4', 'n2-standard-8', 'n2-standard-16', 'n2-standard-32', 'n2-standard-48', 'n2-standard-64', 'n2-standard-80', 'n2-standard-96', 'n2-standard-128', 'n2-highmem-2', 'n2-highmem-4', 'n2-highmem-8', 'n2-highmem-16', 'n2-highmem-32', 'n2-highmem-48', 'n2-highmem-64', 'n2-highmem-80', 'n2-highmem-96', 'n2-highmem-128', 'n2-highcpu-2', 'n2-highcpu-4', 'n2-highcpu-8', 'n2-highcpu-16', 'n2-highcpu-32', 'n2-highcpu-48', 'n2-highcpu-64', 'n2-highcpu-80', 'n2-highcpu-96'] || self.startsWith('n2-custom-')"
                     - message: >-
-                        the n2d machine types are n2d-standard-2, n2d-standard-4, n2d-standard-8,
-                        n2d-standard-16, n2d-standard-32, n2d-standard-48, n2d-standard-64, n2d-standard-80,
-                        n2d-standard-96, n2d-standard-128, n2d-standard-224, n2d-highmem-2, n2d-highmem-4,
-                        n2d-highmem-8, n2d-highmem-16, n2d-highmem-32, n2d-highmem-48, n2d-highmem-64,
-                        n2d-highmem-80, n2d-highmem-96, n2d-highcpu-2, n2d-highcpu-4, n2d-highcpu-8,
-                        n2d-highcpu-16, n2d-highcpu-32, n2d-highcpu-48, n2d-highcpu-64, n2d-highcpu-80,
-                        n2d-highcpu-96, n2d-highcpu-128, n2d-highcpu-224, n2d-custom-VCPUS-MIB
+                        the n2d machine types are n2d-standard-{2, 4, 8, 16, 32, 48, 64, 80, 96, 128,
+                        224}, n2d-highmem-{2, 4, 8, 16, 32, 48, 64, 80, 96}, n2d-highcpu-{2, 4, 8, 16, 32,
+                        48, 64, 80, 96, 128, 224}, n2d-custom-VCPUS-MIB
                       rule: "!self.startsWith('n2d-') || self in ['n2d-standard-2', 'n2d-standard-4', 'n2d-standard-8', 'n2d-standard-16', 'n2d-standard-32', 'n2d-standard-48', 'n2d-standard-64', 'n2d-standard-80', 'n2d-standard-96', 'n2d-standard-128', 'n2d-standard-224', 'n2d-highmem-2', 'n2d-highmem-4', 'n2d-highmem-8', 'n2d-highmem-16', 'n2d-highmem-32', 'n2d-highmem-48', 'n2d-highmem-64', 'n2d-highmem-80', 'n2d-highmem-96', 'n2d-highcpu-2', 'n2d-highcpu-4', 'n2d-highcpu-8', 'n2d-highcpu-16', 'n2d-highcpu-32', 'n2d-highcpu-48', 'n2d-highcpu-64', 'n2d-highcpu-80', 'n2d-highcpu-96', 'n2d-highcpu-128', 'n2d-highcpu-224'] || self.startsWith('n2d-custom-')"
                     - message: >-
-                        the n4 machine types are n4-standard-2, n4-standard-4, n4-standard-8,
-                        n4-standard-16, n4-standard-32, n4-standard-48, n4-standard-64, n4-standard-80,
-                        n4-highmem-2, n4-highmem-4, n4-highmem-8, n4-highmem-16, n4-highmem-32, n4-highmem-48,
-                        n4-highmem-64, n4-highmem-80, n4-highcpu-2, n4-highcpu-4, n4-highcpu-8,
-                        n4-highcpu-16, n4-highcpu-32, n4-highcpu-48, n4-highcpu-64, n4-highcpu-80
+                        the n4 machine types are n4-standard-{2, 4, 8, 16, 32, 48, 64, 80},
+                        n4-highmem-{2, 4, 8, 16, 32, 48, 64, 80}, n4-highcpu-{2, 4, 8, 16, 32, 48, 64, 80}
                       rule: "!self.startsWith('n4-') || self in ['n4-standard-2', 'n4-standard-4', 'n4-standard-8', 'n4-standard-16', 'n4-standard-32', 'n4-standard-48', 'n4-standard-64', 'n4-standard-80', 'n4-highmem-2', 'n4-highmem-4', 'n4-highmem-8', 'n4-highmem-16', 'n4-highmem-32', 'n4-highmem-48', 'n4-highmem-64', 'n4-highmem-80', 'n4-highcpu-2', 'n4-highcpu-4', 'n4-highcpu-8', 'n4-highcpu-16', 'n4-highcpu-32', 'n4-highcpu-48', 'n4-highcpu-64', 'n4-highcpu-80']"
-                    - message: >-
-                        the t2a machine types are t2a-standard-1, t2a-standard-2, t2a-standard-4,
-                        t2a-standard-8, t2a-standard-16, t2a-standard-32, t2a-standard-48
+                    - message: the t2a machine types are t2a-standard-{1, 2, 4, 8, 16, 32, 48}
                       rule: "!self.startsWith('t2a-') || self in ['t2a-standard-1', 't2a-standard-2', 't2a-standard-4', 't2a-standard-8', 't2a-standard-16', 't2a-standard-32', 't2a-standard-48']"
-                    - message: >-
-                        the t2d machine types are t2d-standard-1, t2d-standard-2, t2d-standard-4,
-                        t2d-standard-8, t2d-standard-16, t2d-standard-32, t2d-standard-48, t2d-standard-60
+                    - message: the t2d machine types are t2d-standard-{1, 2, 4, 8, 16, 32, 48, 60}
                       rule: "!self.startsWith('t2d-') || self in ['t2d-standard-1', 't2d-standard-2', 't2d-standard-4', 't2d-standard-8', 't2d-standard-16', 't2d-standard-32', 't2d-standard-48', 't2d-standard-60']"
                     - message: >-
                         must be custom-VCPUS-MIB, where VCPUS is 1 or an even number up to 96, and MIB

@@ -163,8 +163,9 @@ pub fn is_reserved(name: &str) -> bool {
 pub(crate) fn cel_rules() -> Vec<Value> {
     let by_series = series().into_iter().map(|series| {
         let prefix = format!("{series}-");
-        let mut allowed: Vec<_> = named().map(|(name, _)| name).filter(|name| name.starts_with(&prefix)).collect();
-        let mut rule = format!("!self.startsWith('{prefix}') || self in ['{}']", allowed.join("', '"));
+        let names: Vec<_> = named().map(|(name, _)| name).filter(|name| name.starts_with(&prefix)).collect();
+        let mut rule = format!("!self.startsWith('{prefix}') || self in ['{}']", names.join("', '"));
+        let mut allowed = in_brief(&names);
         if let Some(custom) = CUSTOM.iter().find(|custom| custom.prefix.starts_with(&prefix)) {
             rule += &format!(" || self.startsWith('{}')", custom.prefix);
             allowed.push(format!("{}VCPUS-MIB", custom.prefix));
@@ -172,6 +173,16 @@ pub(crate) fn cel_rules() -> Vec<Value> {
         json!({"rule": rule, "message": format!("the {series} machine types are {}", allowed.join(", "))})
     });
     by_series.chain(CUSTOM.iter().map(Custom::cel_rule)).collect()
+}
+
+/// Folds `e2-highmem-2` and `e2-highmem-4` into `e2-highmem-{2, 4}`.
+fn in_brief(names: &[String]) -> Vec<String> {
+    let parts: Vec<_> = names.iter().filter_map(|name| name.rsplit_once('-')).collect();
+    let fold = |alike: &[(&str, &str)]| match alike {
+        [(stem, end)] => format!("{stem}-{end}"),
+        _ => format!("{}-{{{}}}", alike[0].0, alike.iter().map(|part| part.1).collect::<Vec<_>>().join(", ")),
+    };
+    parts.chunk_by(|a, b| a.0 == b.0).map(fold).collect()
 }
 
 /// A CEL expression for the vCPUs of the type in `field`, or 1 where the name does not say.

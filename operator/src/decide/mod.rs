@@ -241,7 +241,8 @@ fn progress(
         return problem;
     }
     match (report.and_then(|report| report.retrying.as_ref()), current < desired) {
-        (Some(failure), _) if failure.reason == FailureReason::StorageFailed => {
+        (Some(failure @ Failure { reason: FailureReason::StorageFailed, .. }), _)
+        | (Some(failure @ Failure { reason: FailureReason::WorkersMissing, .. }), false) => {
             runner_failure(Health::Stalled, failure)
         }
         (Some(failure), _) => runner_failure(Health::Recovering, failure),

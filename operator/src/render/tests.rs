@@ -1,1 +1,147 @@
+use serde_json::{Value, json};
 
+use super::*;
+use crate::fixtures::{UID, job, settings};
+use crate::validate::validate;
+
+fn with_pod_set<T>(fields: Value, then: impl FnOnce(PodSet) -> T) -> T {
+    let job = job(fields);
+    let valid = validate(serde_json::from_value(job.spec.clone()).unwrap(), &settings()).unwrap();
+    let storage = storage(&job, valid.spec.storage.as_ref().map(|storage| storage.url.as_str()), 2);
+    then(PodSet { job: &job, valid, number: 3, storage, runner_image: "runner:1".into(), image_pull_policy: "Never" })
+}
+
+fn pod(fields: Value, index: i32) -> Value {
+    with_pod_set(fields, |pod_set| serde_json::to_value(pod_set.pod(index)).unwrap())
+}
+
+fn config(fields: Value) -> WorkerConfig {
+    with_pod_set(fields, |set| serde_json::from_str(&set.config_map().unwrap().data.unwrap()[CONFIG_FILE]).unwrap())
+}
+
+fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
+    list.as_array().unwrap().iter().find(|item| item["name"] == name).unwrap()
+}
+
+#[test]
+fn with_no_store_the_workers_share_a_node_and_work_on_the_claim() {
+    let fields = json!({"workers": {"diskSizeGb": 7}});
+    let pod = pod(fields.clone(), 0);
+    let term = &pod["spec"]["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"][0];
+    assert_eq!(term["topologyKey"], "kubernetes.io/hostname");
+    assert_eq!(term["labelSelector"]["matchLabels"], json!({"weirline.dev/job-uid": UID}));
+    assert_eq!(pod["metadata"]["labels"]["weirline.dev/job-uid"], UID);
+    assert_eq!(pod["spec"]["containers"][0]["workingDir"], "/job");
+    assert_eq!(config(fields.clone()).storage_url, "file:///job/.weirline/2");
+
+    let claim = with_pod_set(fields, |pod_set| serde_json::to_value(pod_set.claim()).unwrap());
+    assert_eq!(claim["spec"]["resources"]["requests"]["storage"], "7Gi");
+    let volume = named(&pod["spec"]["volumes"], "weirline-job");
+    assert_eq!(volume["persistentVolumeClaim"]["claimName"], claim["metadata"]["name"]);
+    assert_eq!(claim["metadata"]["ownerReferences"][0]["uid"], UID);
+}
+
+#[test]
+fn with_a_store_the_disk_size_is_that_of_scratch_space() {
+    let fields = json!({"storage": {"url": "s3://bucket/state/"}, "workers": {"diskSizeGb": 7}});
+    let spec = &pod(fields.clone(), 0)["spec"];
+    assert_eq!(spec["affinity"], Value::Null);
+    assert_eq!(spec["containers"][0]["workingDir"], "/tmp");
+    assert_eq!(spec["containers"][0]["resources"]["requests"]["ephemeral-storage"], "7Gi");
+    assert_eq!(named(&spec["volumes"], "weirline-tmp")["emptyDir"]["sizeLimit"], "7Gi");
+    assert_eq!(config(fields).storage_url, format!("s3://bucket/state/team/clicks/{UID}/2"));
+}
+
+#[test]
+fn cpu_is_limited_only_for_fractional_machine_types() {
+    for (machine, cpu, limit, memory, threads) in
+        [("n2-highmem-4", "4000m", Value::Null, "32768Mi", 4), ("e2-small", "500m", json!("500m"), "2048Mi", 1)]
+    {
+        let fields = json!({"workers": {"machineType": machine}});
+        let resources = &pod(fields.clone(), 0)["spec"]["containers"][0]["resources"];
+        assert_eq!(resources["requests"], json!({"cpu": cpu, "memory": memory}));
+        assert_eq!((&resources["limits"]["cpu"], &resources["limits"]["memory"]), (&limit, &json!(memory)));
+        assert_eq!(config(fields).threads, threads);
+    }
+}
+
+#[test]
+fn a_template_adds_to_what_the_job_needs_and_drops_none_of_it() {
+    let template = json!({"metadata": {"labels": {"team": "a"}}, "spec": {
+        "tolerations": [{"key": "spot"}],
+        "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}]}},
+        "containers": [
+            {"name": "proxy", "image": "proxy:1"},
+            {"name": "worker", "envFrom": [{"prefix": "B"}], "resources": {"limits": {"example.com/gpu": 1}}},
+        ],
+    }});
+    let workers = json!({"machineType": "gpu-large", "envFrom": [{"prefix": "A"}], "podTemplate": template});
+    let pod = pod(json!({"workers": workers}), 1);
+    let (spec, labels) = (&pod["spec"], &pod["metadata"]["labels"]);
+    assert_eq!((&labels["team"], &labels["weirline.dev/job"]), (&json!("a"), &json!("clicks")));
+    assert_eq!(spec["tolerations"], json!([{"key": "spot"}, {"key": "gpu"}]));
+    assert_eq!(spec["nodeSelector"], json!({"pool": "gpu"}));
+    let terms = &spec["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    assert_eq!([&terms[0]["topologyKey"], &terms[1]["topologyKey"]], ["zone", "kubernetes.io/hostname"]);
+    assert_eq!(named(&spec["containers"], "proxy")["image"], "proxy:1");
+    let worker = named(&spec["containers"], "worker");
+    assert_eq!(worker["envFrom"], json!([{"prefix": "A"}, {"prefix": "B"}]));
+    assert_eq!(worker["resources"]["limits"], json!({"example.com/gpu": "1", "memory": "60Gi"}));
+    assert_eq!(worker["args"].as_array().unwrap()[3..], ["--index", "1", "--address", "$(POD_IP)"]);
+}
+
+#[test]
+fn only_worker_0_is_handed_a_yaml_file_and_its_path_stays_text() {
+    let fields = json!({
+        "graph": {"image": "graph:1", "yamlFile": "/app/$(HOME).yaml"},
+        "workers": {"podTemplate": {"spec": {"initContainers": [{"name": "hand-over", "imagePullPolicy": "Always"}]}}},
+    });
+    let hand_over = &pod(fields.clone(), 0)["spec"]["initContainers"][1];
+    assert_eq!([&hand_over["image"], &hand_over["imagePullPolicy"]], ["graph:1", "Always"]);
+    assert_eq!(hand_over["command"][2], "/app/$$(HOME).yaml");
+    let dest = hand_over["command"][3].as_str().unwrap();
+    assert_eq!(config(fields.clone()).pipeline, PipelineSource::YamlFile(dest.into()));
+    assert_eq!(pod(fields, 1)["spec"]["initContainers"], json!([]));
+}
+
+fn mounted() -> Value {
+    json!({
+        "volumes": [
+            {"name": "data", "persistentVolumeClaim": {"claimName": "data"}},
+            {"name": "frozen", "persistentVolumeClaim": {"claimName": "frozen", "readOnly": true}},
+            {"name": "empty", "emptyDir": {}},
+            {"name": "host", "hostPath": {"path": "/srv"}},
+        ],
+        "volumeMounts": [
+            {"name": "data", "mountPath": "/data"},
+            {"name": "data", "mountPath": "/read-only", "readOnly": true},
+            {"name": "data", "mountPath": "/per-pod", "subPathExpr": "$(POD_IP)"},
+            {"name": "frozen", "mountPath": "/frozen"},
+            {"name": "empty", "mountPath": "/data/cache"},
+            {"name": "host", "mountPath": "/host"},
+        ],
+        "podTemplate": {"spec": {
+            "volumes": [{"name": "nfs", "nfs": {"server": "files", "path": "/"}}],
+            "containers": [{"name": "worker", "volumeMounts": [{"name": "nfs", "mountPath": "/nfs"}]}],
+        }},
+    })
+}
+
+#[test]
+fn a_mount_is_durable_only_if_it_is_writable_shared_and_outlives_the_pod() {
+    let mounts = config(json!({"workers": mounted()})).mounts;
+    let paths = |durable| mounts.iter().filter(move |m| m.durable == durable).map(|m| m.path.to_str().unwrap());
+    assert_eq!(paths(true).collect::<Vec<_>>(), ["/job", "/data", "/nfs"]);
+    let others = [CONFIG_DIR, TLS_DIR, "/tmp", "/read-only", "/per-pod", "/frozen", "/data/cache", "/host"];
+    assert_eq!(paths(false).collect::<Vec<_>>(), others);
+}
+
+#[test]
+fn a_local_store_must_lie_on_a_durable_mount() {
+    let accepted =
+        |url| with_pod_set(json!({"workers": mounted(), "storage": {"url": url}}), |set| set.check_storage().is_ok());
+    assert!(accepted("file:///data") && accepted("file:///nfs/state"));
+    for url in ["file:///tmp/state", "file:///database", "file:///data/cache/x", "file:///data/../tmp", "file:///job"] {
+        assert!(!accepted(url), "{url}");
+    }
+}
