@@ -160,7 +160,6 @@ impl Coordinator {
             Run { config, planned: &planned, ledger: &mut job.ledger, workers, report }
                 .until_final_checkpoint()
                 .await?;
-            self.workers = None;
             job.report(&self.report);
         }
         job.publish().await?;
