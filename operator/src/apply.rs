@@ -17,6 +17,7 @@ use weirline_api::PipelineJobStatus;
 
 use crate::decide::{Decision, Notice, Write};
 use crate::job::Job;
+use crate::observe::Attempt;
 use crate::pki::Authority;
 use crate::render::{self, PodSet};
 
@@ -25,23 +26,11 @@ pub struct Applier {
     pub authority: Authority,
 }
 
-pub enum Applied {
-    Done,
-    /// The job has changed or gone. Its watch will tell.
-    Stale,
-    /// The API server turned a child down. `job` is at the version that holds the decision's status.
-    Refused {
-        job: Box<Job>,
-        message: String,
-    },
-}
-
 impl Applier {
-    pub async fn apply(&self, job: &Job, decision: &Decision<'_>) -> anyhow::Result<Applied> {
+    /// Returns the job at the version that holds the new status, or nothing if it has changed or gone.
+    pub async fn apply(&self, job: &Job, decision: &Decision<'_>) -> anyhow::Result<Option<(Job, Attempt)>> {
         let job = match self.write_status(job, &decision.status).await {
-            Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => {
-                return Ok(Applied::Stale);
-            }
+            Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => return Ok(None),
             written => written?,
         };
         let mut result = Ok(());
@@ -52,10 +41,10 @@ impl Applier {
             }
         }
         self.publish(&job, &decision.notices).await;
-        let Err(error) = result else { return Ok(Applied::Done) };
+        let Err(error) = result else { return Ok(Some((job, Attempt::Accepted))) };
         match error.downcast_ref() {
             Some(kube::Error::Api(status)) if !matches!(status.code, 409 | 429) => {
-                Ok(Applied::Refused { job: job.into(), message: status.message.clone() })
+                Ok(Some((job, Attempt::Refused(status.message.clone()))))
             }
             _ => Err(error),
         }

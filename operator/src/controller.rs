@@ -22,10 +22,10 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 use weirline_api::{JOB_LABEL, PipelineJobStatus};
 
-use crate::apply::{Applied, Applier};
+use crate::apply::Applier;
 use crate::decide::decide;
 use crate::job::Job;
-use crate::observe::Observer;
+use crate::observe::{Attempt, Observer};
 use crate::pki::Authority;
 use crate::reports::Reports;
 use crate::settings::Settings;
@@ -119,19 +119,19 @@ async fn pass(job: &Job, Context { settings, observer, applier }: &Context) -> a
     if decision.status == status && decision.writes.is_empty() {
         return Ok(decision.again);
     }
-    if let Applied::Refused { job, message } = applier.apply(job, &decision).await? {
-        tracing::debug!("refused: {message}");
-        observed.refusal = Some(message);
-        // The report was that of the pod set before the decision.
-        observed.report.take_if(|_| decision.status.pod_set != status.pod_set);
-        let refused = decide(&job, &decision.status, &observed, settings, now);
-        if refused.status != decision.status {
-            applier.write_status(&job, &refused.status).await?;
-            applier.publish(&job, &refused.notices).await;
-        }
-        return Ok(refused.again.or(Some(RETRY)));
+    let Some((job, attempt)) = applier.apply(job, &decision).await? else { return Ok(decision.again) };
+
+    // A refusal, and its end, show in no watch. So decide again, knowing how the writes went.
+    let retry = matches!(attempt, Attempt::Refused(_)).then_some(RETRY);
+    observed.attempt = attempt;
+    // The report was that of the pod set before the decision.
+    observed.report.take_if(|_| decision.status.pod_set != status.pod_set);
+    let informed = decide(&job, &decision.status, &observed, settings, now);
+    if informed.status != decision.status {
+        applier.write_status(&job, &informed.status).await?;
+        applier.publish(&job, &informed.notices).await;
     }
-    Ok(decision.again)
+    Ok(decision.again.or(retry))
 }
 
 struct Watches {

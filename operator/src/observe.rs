@@ -25,8 +25,17 @@ pub struct Observed {
     pub report: Option<Report>,
     /// Events about one pod that is overdue, and about its claims.
     pub events: Vec<Event>,
-    /// Why the API server refused a write of this pass.
-    pub refusal: Option<String>,
+    pub attempt: Attempt,
+}
+
+/// How this pass's writes went.
+#[derive(Clone, Debug, Default)]
+pub enum Attempt {
+    #[default]
+    NotYet,
+    Accepted,
+    /// With the API server's reason.
+    Refused(String),
 }
 
 pub struct Observer {
@@ -54,7 +63,7 @@ impl Observer {
             claim: self.claims.find(|claim| job.owns(&claim.metadata)),
             report,
             events,
-            refusal: None,
+            attempt: Attempt::NotYet,
         }
     }
 

@@ -1,5 +1,7 @@
 //! What a user asks for. The operator never writes it.
 
+#![expect(clippy::duplicated_attributes, reason = "it takes printer columns of one type for duplicates")]
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{EnvFromSource, EnvVar, LocalObjectReference, Volume, VolumeMount};

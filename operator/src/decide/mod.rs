@@ -24,7 +24,7 @@ use verdict::{Health, Verdict, clip};
 pub use writes::Write;
 
 use crate::job::Job;
-use crate::observe::Observed;
+use crate::observe::{Attempt, Observed};
 use crate::render::{self, PodSet};
 use crate::settings::Settings;
 use crate::validate::validate;
@@ -62,7 +62,7 @@ pub fn decide<'a>(
         // The garbage collector is taking the children.
         return decision;
     }
-    let Decision { status, notices, .. } = &mut decision;
+    let Decision { status, writes, notices, .. } = &mut decision;
     // Kubernetes keeps whole seconds, and a status that differed from its stored form would be written for ever.
     let time = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
     status.observed_generation = job.metadata.generation.unwrap_or_default();
@@ -73,10 +73,18 @@ pub fn decide<'a>(
     let workers = Workers::of(job, status, observed);
     let report = observed.report.as_ref().filter(|_| status.pod_set == before.pod_set);
 
+    let problem = workers.problem(&observed.events, now);
+    *writes = writes::clean_up(job, status, &workers, observed);
+    if let Ok(Some(pod_set)) = &plan {
+        let remount = problem.as_ref().is_some_and(|problem| problem.reason == pods::MOUNT_FAILED);
+        writes.extend(writes::build(pod_set, &workers, observed, remount, now, notices));
+    }
+    let refusal = refusal(&observed.attempt, before, !writes.is_empty() && status.pod_set == before.pod_set);
+
     let run_verdict = match status.phase {
         Some(Phase::Succeeded) => Verdict::new(Health::Complete, "Succeeded", "All output is published"),
         Some(Phase::Failed) => ended.unwrap_or_else(|| Verdict::recorded_failure(before)),
-        _ => progress(status, before, &workers, report, observed, now),
+        _ => progress(status, &workers, report, refusal.or(problem)),
     };
     let invalid = plan.as_ref().err().map(|message| Verdict::new(Health::Stalled, "InvalidSpec", message));
     verdict::set_conditions(status, &run_verdict, invalid.as_ref(), &time);
@@ -87,11 +95,6 @@ pub fn decide<'a>(
     let look_again = if verdict.health == Health::Stalled { LOOK_AGAIN_STALLED } else { LOOK_AGAIN };
     let refresh = hold_numbers(status, before, &time);
     decision.pod_set = plan.ok().flatten();
-    decision.writes = writes::clean_up(job, &decision.status, &workers, observed);
-    if let Some(pod_set) = &decision.pod_set {
-        let remount = verdict.reason == pods::MOUNT_FAILED;
-        decision.writes.extend(writes::build(pod_set, &workers, observed, remount, now, &mut decision.notices));
-    }
     decision.again = [unsettled.then_some(look_again), refresh].into_iter().flatten().min();
     decision
 }
@@ -209,14 +212,22 @@ fn follow_spec<'a>(
     Ok(Some(pod_set))
 }
 
+/// Only the next attempt can tell whether a refusal still holds. Until then it stands, or status would flap.
+fn refusal(attempt: &Attempt, before: &PipelineJobStatus, tries_again: bool) -> Option<Verdict> {
+    let message = match attempt {
+        Attempt::Accepted => return None,
+        Attempt::Refused(why) => format!("The API server refused: {why}. The job goes on when the cause is gone"),
+        Attempt::NotYet => before.condition("Ready").filter(|c| tries_again && c.reason == REFUSED)?.message.clone(),
+    };
+    Some(Verdict::new(Health::Stalled, REFUSED, message))
+}
+
 /// Sets the phase of an unfinished run, and says how it is doing.
 fn progress(
     status: &mut PipelineJobStatus,
-    before: &PipelineJobStatus,
     workers: &Workers,
     report: Option<&Report>,
-    observed: &Observed,
-    now: Timestamp,
+    problem: Option<Verdict>,
 ) -> Verdict {
     let (current, desired) = (workers.running(), workers.desired);
     let was_running = status.phase == Some(Phase::Running);
@@ -228,16 +239,7 @@ fn progress(
         _ => Phase::Starting,
     });
 
-    if let Some(refusal) = &observed.refusal {
-        let message = format!("The API server refused: {refusal}. The job goes on when the cause is gone");
-        return Verdict::new(Health::Stalled, REFUSED, message);
-    }
-    // Only the next attempt can tell whether a refusal still holds. Until then it stands, or status would flap.
-    let refused = before.condition("Ready").filter(|ready| ready.reason == REFUSED && before.pod_set == status.pod_set);
-    if let Some(ready) = refused.filter(|_| workers.missing().next().is_some()) {
-        return Verdict::new(Health::Stalled, REFUSED, &ready.message);
-    }
-    if let Some(problem) = workers.problem(&observed.events, now) {
+    if let Some(problem) = problem {
         return problem;
     }
     match (report.and_then(|report| report.retrying.as_ref()), current < desired) {

@@ -85,7 +85,7 @@ impl<'a> Workers<'a> {
 
     pub fn problem(&self, events: &[Event], now: Timestamp) -> Option<Verdict> {
         let overdue = || self.live().filter(|pod| is_overdue(pod, now));
-        (self.live().find_map(container_problem))
+        (self.live().find_map(|pod| container_problem(pod, events)))
             .or_else(|| overdue().find_map(|pod| scheduling_problem(pod, events).or_else(|| node_problem(pod, events))))
             .or_else(|| Some(self.live().flat_map(crashes).find(|crash| crash.is_down)?.verdict(Health::Recovering)))
     }
@@ -153,10 +153,14 @@ pub fn age(since: &Time, now: Timestamp) -> Duration {
     now.duration_since(since.0).try_into().unwrap_or_default()
 }
 
-fn container_problem(pod: &Pod) -> Option<Verdict> {
+fn container_problem(pod: &Pod, events: &[Event]) -> Option<Verdict> {
     containers(pod).find_map(|status| {
         let waiting = status.state.as_ref()?.waiting.as_ref()?;
-        let (reason, what, next) = match waiting.reason.as_deref()? {
+        let (state, cause) = match waiting.reason.as_deref()? {
+            "PodInitializing" | "ContainerCreating" => early_failure(pod, &status.name, events)?,
+            state => (state, waiting.message.as_deref().unwrap_or(state)),
+        };
+        let (reason, what, next) = match state {
             "ErrImagePull"
             | "ImagePullBackOff"
             | "InvalidImageName"
@@ -175,8 +179,25 @@ fn container_problem(pod: &Pod) -> Option<Verdict> {
             ),
             _ => return None,
         };
-        Some(stalled(reason, pod, &what, waiting.message.as_deref().or(waiting.reason.as_deref())?, next))
+        Some(stalled(reason, pod, &what, cause, next))
     })
+}
+
+/// The kubelet may take a further back-off to put a container's first failure in its status. Its Event comes at once.
+fn early_failure<'a>(pod: &Pod, container: &str, events: &'a [Event]) -> Option<(&'static str, &'a str)> {
+    let path = format!("{{{container}}}");
+    let about = events.iter().filter(|event| {
+        let object = &event.involved_object;
+        object.uid == pod.metadata.uid && object.field_path.as_ref().is_some_and(|field| field.ends_with(&path))
+    });
+    let mut said = about.filter_map(|event| Some((event.reason.as_deref()?, event.message.as_deref()?)));
+    let of_image = said.clone().find(|(reason, message)| {
+        matches!(*reason, "ErrImageNeverPull" | "InspectFailed") || message.starts_with("Failed to pull image")
+    });
+    match of_image {
+        Some((_, message)) => Some(("ErrImagePull", message)),
+        None => said.find(|(reason, _)| *reason == "Failed").map(|(_, message)| ("CreateContainerError", message)),
+    }
 }
 
 fn scheduling_problem(pod: &Pod, events: &[Event]) -> Option<Verdict> {

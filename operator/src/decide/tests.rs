@@ -399,10 +399,15 @@ fn what_keeps_a_pod_from_starting_stalls_the_job_until_it_is_gone() {
     let waiting = |reason, message| json!({"containerStatuses": [{"name": "worker", "state": {"waiting": {"reason": reason, "message": message}}}]});
     let unschedulable =
         |message| json!({"conditions": [{"type": "PodScheduled", "status": "False", "message": message}]});
-    let event = |kind, reason, message| json!([{"involvedObject": {"kind": kind, "name": "x", "uid": "0"}, "reason": reason, "message": message}]);
+    let event = |kind, reason, message| {
+        let object = json!({"kind": kind, "name": "x", "uid": "0", "fieldPath": "spec.containers{worker}"});
+        json!([{"involvedObject": object, "reason": reason, "message": message}])
+    };
     for (reason, scheduled, status, events) in [
         ("ImagePullFailed", true, waiting("ErrImagePull", "CAUSE"), json!([])),
         ("ContainerConfigInvalid", true, waiting("CreateContainerConfigError", "CAUSE"), json!([])),
+        ("ImagePullFailed", true, waiting("PodInitializing", ""), event("Pod", "Failed", "Failed to pull image CAUSE")),
+        ("ContainerConfigInvalid", true, waiting("PodInitializing", ""), event("Pod", "Failed", "Error: CAUSE")),
         ("MountFailed", true, waiting("ContainerCreating", ""), event("Pod", "FailedMount", "CAUSE")),
         ("Unschedulable", false, unschedulable("Insufficient CAUSE"), event("PersistentVolumeClaim", "Wait", "")),
         ("ClaimUnbound", false, unschedulable("unbound immediate PersistentVolumeClaims CAUSE"), json!([])),
@@ -439,17 +444,20 @@ fn a_claim_that_takes_a_moment_to_bind_stalls_nothing() {
 
 #[test]
 fn a_refusal_stands_between_attempts_and_clears_with_the_first_that_works() {
-    let mut world = World::new(json!({}));
-    world.pass(0);
-    world.observed.refusal = Some("exceeded quota".into());
-    world.pass(0);
-    world.observed.refusal = None;
-    world.pass(0);
-    assert_eq!(world.summary(), "Pending CreateRefused Stalled");
-    assert!(world.message().contains("exceeded quota") && world.decide().again.is_some());
-    world.settle();
-    assert_eq!(world.summary(), "Pending WaitingForPods Reconciling");
-    assert_eq!(world.events, ["RunStarted", "CreateRefused"]);
+    let mut lacks_only_config = World::running();
+    lacks_only_config.observed.config_maps.clear();
+    for mut world in [World::new(json!({})), lacks_only_config] {
+        world.pass(0);
+        let undisturbed = world.summary();
+        world.observed.attempt = Attempt::Refused("exceeded quota".into());
+        world.pass(0);
+        assert!(world.summary().ends_with("CreateRefused Stalled") && world.message().contains("exceeded quota"));
+        world.observed.attempt = Attempt::NotYet;
+        assert_eq!(world.decide().status, world.status);
+        world.observed.attempt = Attempt::Accepted;
+        world.pass(0);
+        assert_eq!(world.summary(), undisturbed);
+    }
 }
 
 #[test]
