@@ -1,6 +1,6 @@
 //! `weirline run` and `weirline validate`: a job on this machine, with one worker that has all the threads.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
@@ -17,6 +17,7 @@ use crate::job_file::FileArgs;
 use crate::protocol::Storage;
 use crate::staging::{self, StagedPipeline};
 use crate::supervisor::supervise_local;
+use crate::tell;
 
 const DEFAULT_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
@@ -66,21 +67,25 @@ pub async fn run(args: RunArgs) -> anyhow::Result<()> {
     let mut coordinator = Coordinator::new(config, store, lobby);
     let reports = coordinator.reports();
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let interrupted = || Outcome::Failed(Fault::new(FailureReason::WorkerCrashed, "interrupted".into(), true));
-    let outcome = tokio::select! {
-        outcome = coordinator.run() => outcome,
-        _ = interrupt.recv() => interrupted(),
-        _ = terminate.recv() => interrupted(),
+    let mut outcome = tokio::select! {
+        outcome = coordinator.run() => Some(outcome),
+        _ = interrupt.recv() => None,
+        _ = terminate.recv() => None,
         never = show_progress(&reports, started) => never,
     };
+    // Stopping now would leave the output half replaced.
+    if outcome.is_none() && coordinator.is_publishing() {
+        outcome = Some(coordinator.run().await);
+    }
+    let interrupted = || Outcome::Failed(Fault::new(FailureReason::WorkerCrashed, "interrupted".into(), true));
     status_line("");
 
-    match outcome {
+    match outcome.unwrap_or_else(interrupted) {
         Outcome::Succeeded => {
-            eprintln!("Succeeded in {:.2?}: {}", started.elapsed(), summary(reports.borrow().records))
+            tell(format_args!("Succeeded in {:.2?}: {}\n", started.elapsed(), summary(reports.borrow().records)))
         }
         Outcome::AlreadySucceeded => {
-            eprintln!("Already succeeded, as --state-dir records. Use another to run it again.")
+            tell(format_args!("Already succeeded, as --state-dir records. Use another to run it again.\n"))
         }
         Outcome::Fenced => bail!("another run has taken over --state-dir"),
         Outcome::Failed(fault) if !fault.transient => bail!(fault),
@@ -103,10 +108,9 @@ pub async fn validate(args: FileArgs) -> anyhow::Result<()> {
     for step in &graph.steps {
         let fields = step.outputs.first().into_iter().flat_map(|main| main.schema.fields());
         let fields = fields.map(|field| format!("{}: {}", field.name(), weirline_expr::type_name(field.data_type())));
-        println!("{}", format!("{:width$}  {}", step.name, fields.format(", ")).trim_end());
+        writeln!(std::io::stdout(), "{}", format!("{:width$}  {}", step.name, fields.format(", ")).trim_end())?;
     }
-    println!("The pipeline is valid.");
-    Ok(())
+    Ok(writeln!(std::io::stdout(), "The pipeline is valid.")?)
 }
 
 async fn show_progress(reports: &watch::Receiver<Report>, started: Instant) -> ! {
@@ -119,7 +123,7 @@ async fn show_progress(reports: &watch::Receiver<Report>, started: Instant) -> !
 /// The cursor is left at the line's start, so that whatever is logged next replaces it.
 fn status_line(text: &str) {
     if std::io::stderr().is_terminal() {
-        eprint!("\x1b[2K{text}\r");
+        tell(format_args!("\x1b[2K{text}\r"));
     }
 }
 

@@ -70,13 +70,14 @@ impl FileArgs {
 }
 
 fn parse(text: String, folder: &Path) -> anyhow::Result<JobFile> {
+    let is_manifest = text.lines().any(|line| line.starts_with("apiVersion:"));
     let objects = match serde_saphyr::from_multiple::<Object>(&text) {
         Ok(objects) => objects,
-        Err(error) if text.lines().any(|line| line.starts_with("apiVersion:")) => bail!(error),
+        Err(error) if is_manifest => bail!(error),
         // A pipeline need not be YAML before Jinja, and its own parser has the better errors.
         Err(_) => Vec::new(),
     };
-    if objects.iter().all(|object| object.kind.is_none()) {
+    if !is_manifest && objects.iter().all(|object| object.kind.is_none()) {
         return Ok(JobFile {
             source: PipelineSource::Yaml(text),
             parameters: BTreeMap::new(),
@@ -84,7 +85,9 @@ fn parse(text: String, folder: &Path) -> anyhow::Result<JobFile> {
         });
     }
     let jobs = objects.into_iter().filter(|object| object.kind.as_deref() == Some("PipelineJob"));
-    let Ok(Object { spec, .. }) = jobs.exactly_one() else { bail!("a manifest must hold exactly one PipelineJob") };
+    let Ok(Object { spec, .. }) = jobs.exactly_one() else {
+        bail!("a manifest must hold exactly one object with `kind: PipelineJob`")
+    };
     ensure!(spec.mode.is_none_or(|mode| mode == "Batch"), "spec.mode must be Batch");
     let graph = spec.graph.context("the PipelineJob has no spec.graph")?;
     let source = match (graph.yaml, graph.yaml_file) {

@@ -21,7 +21,7 @@ mod staging;
 mod supervisor;
 mod tls;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -60,7 +60,7 @@ fn main() -> ExitCode {
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            tell(format_args!("error: {error:#}\n"));
             ExitCode::FAILURE
         }
     }
@@ -83,11 +83,17 @@ fn run(command: Command) -> anyhow::Result<()> {
     result
 }
 
+/// Unlike `eprint!`, this does not panic once a pipe's reader has had enough.
+fn tell(text: std::fmt::Arguments) {
+    let _ = std::io::stderr().write_fmt(text);
+}
+
 /// A pod logs JSON for a collector. On a terminal only warnings and the pipeline's own logs are wanted.
 fn start_logging(in_pod: bool) {
     let default = if in_pod { "info" } else { "warn,pipeline=info" };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default.into());
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    let logs =
+        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).log_internal_errors(false);
     if in_pod {
         logs.json().init();
     } else {

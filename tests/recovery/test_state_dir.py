@@ -51,6 +51,24 @@ def test_another_pipeline_does_not_replace_an_unfinished_run(weirline, workload)
     workload.check(weirline.cwd / "out")
 
 
+def test_a_run_that_is_refused_does_not_disturb_the_one_under_way(weirline, workload):
+    running = weirline.cwd / "running.yaml"
+    running.write_text(workload.pipeline("out"))
+    command = [weirline.binary, "run", running, "--state-dir", "state", "--workers", "1"]
+    with subprocess.Popen(
+        command, cwd=weirline.cwd, env=weirline.env | {"RUST_LOG": "info"}, stderr=subprocess.PIPE
+    ) as run:
+        next(line for line in run.stderr if b"first record" in line)
+        run.send_signal(signal.SIGSTOP)
+        refusal = weirline.call("run", weirline.file(workload.pipeline("else")), "--state-dir", "state")
+        run.send_signal(signal.SIGCONT)
+        # Its log is no longer read, as after `| head`.
+        run.stderr.close()
+    assert "unfinished run" in refusal.stderr
+    assert run.returncode == 0
+    workload.check(weirline.cwd / "out")
+
+
 def numbers(*elements):
     ratio = step("MapToFields", language="python", fields={"n": "12 // element"})
     return chain(step("Create", elements=list(elements)), ratio, step("WriteToJson", path="out"))

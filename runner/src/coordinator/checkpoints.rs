@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
@@ -14,6 +15,9 @@ use super::job::Planned;
 use super::workers::Workers;
 use super::{Config, counts};
 use crate::protocol::{Directive, Event, Start};
+
+/// A longer interval would overflow the clock.
+const NEVER: Duration = Duration::from_secs(1 << 30);
 
 pub struct Run<'a> {
     pub config: &'a Config,
@@ -37,7 +41,8 @@ impl Run<'_> {
         let mut live_counts = BTreeMap::new();
         let mut barrier: Option<Barrier> = None;
         let (mut epoch, mut finished) = (0, false);
-        let mut due = Instant::now() + self.config.checkpoint_interval;
+        let interval = self.config.checkpoint_interval.min(NEVER);
+        let mut due = Instant::now() + interval;
         loop {
             if barrier.is_none() && (finished || Instant::now() >= due) {
                 self.workers.broadcast(&Directive::Barrier);
@@ -73,7 +78,7 @@ impl Run<'_> {
                     tracing::warn!("old checkpoints are left for the next clean-up: {error}");
                 }
                 epoch += 1;
-                due = Instant::now() + self.config.checkpoint_interval;
+                due = Instant::now() + interval;
             }
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 use weirline_control::Report;
-use weirline_model::Snapshot;
+use weirline_model::{Snapshot, StageError};
 use weirline_native::Publication;
 use weirline_plan::Graph;
 use weirline_state::{Job, JobStore, Ledger, Progress};
@@ -35,22 +35,19 @@ pub struct ClaimedJob {
 
 impl ClaimedJob {
     pub async fn claim(config: &Config, store: &JobStore) -> Result<Self, Setback> {
+        // A run that will be refused must not fence the one that is under way.
+        if config.pod.is_none()
+            && let Some(job) = Ledger::peek(store).await?
+        {
+            starts_over(config, &job, staged_pipeline(store, &job).await?.as_ref())?;
+        }
         let mut ledger = Ledger::claim(store.clone(), config.pod.as_ref().map_or(0, |pod| pod.pod_set)).await?;
-        let mut staged = match &ledger.job().pipeline {
-            Some(name) => Some(store.require::<StagedPipeline>(name).await?),
-            None => None,
-        };
-        match &config.pod {
-            Some(pod) => store.put(&address_document(pod.pod_set), &pod.address).await?,
-            // The operator gives each run a store of its own, but a person uses one `--state-dir` again and again.
-            None => {
-                let text = staging::render(&config.source, &config.parameters)?;
-                let is_same = staged.as_ref().is_none_or(|staged| staged.text.trim() == text.trim());
-                if starts_over(&ledger.job().progress, is_same)? {
-                    ledger.commit(Job::unstarted()).await?;
-                    staged = None;
-                }
-            }
+        let mut staged = staged_pipeline(store, ledger.job()).await?;
+        if let Some(pod) = &config.pod {
+            store.put(&address_document(pod.pod_set), &pod.address).await?;
+        } else if starts_over(config, ledger.job(), staged.as_ref())? {
+            ledger.commit(Job::unstarted()).await?;
+            staged = None;
         }
         Ok(Self { ledger, store: store.clone(), planned: staged.map(Planned::new).transpose()? })
     }
@@ -89,7 +86,10 @@ impl ClaimedJob {
     pub async fn publish(&self) -> Result<(), Fault> {
         let (sinks, empty) = (self.sinks(), Snapshot::default());
         // The work is done, so whatever is in the way, it is worth waiting for somebody to remove it.
-        let blocked = |sink: &Publication, error| Fault { transient: true, ..Fault::in_step(sink.step, error) };
+        let blocked = |sink: &Publication, error: StageError| {
+            let message = format!("{error}. Until its success marker is written, a sink's output is incomplete");
+            Fault::in_step(sink.step, StageError::transient(message))
+        };
         let mut published = Vec::new();
         for sink in &sinks {
             let state = self.ledger.job().checkpoint.stages.get(sink.step).map_or(&empty, |stage| &stage.state);
@@ -126,9 +126,18 @@ impl ClaimedJob {
     }
 }
 
-/// Whether an embedded run replaces the job that it finds in its store. It never throws unfinished work away.
-fn starts_over(found: &Progress, is_same_pipeline: bool) -> Result<bool, Fault> {
-    match (found, is_same_pipeline) {
+async fn staged_pipeline(store: &JobStore, job: &Job) -> Result<Option<StagedPipeline>, weirline_state::Error> {
+    match &job.pipeline {
+        Some(name) => store.require(name).await.map(Some),
+        None => Ok(None),
+    }
+}
+
+/// Whether an embedded run replaces the job that it finds in its store. The operator gives each run a store of its own,
+/// but a person uses one `--state-dir` again and again. It never throws unfinished work away.
+fn starts_over(config: &Config, found: &Job, staged: Option<&StagedPipeline>) -> Result<bool, Fault> {
+    let text = staging::render(&config.source, &config.parameters)?;
+    match (&found.progress, staged.is_none_or(|staged| staged.text.trim() == text.trim())) {
         (Progress::Failed(_), _) | (Progress::Succeeded, false) => Ok(true),
         (_, true) => Ok(false),
         (Progress::Processing | Progress::Publishing, false) => Err(staging::invalid(

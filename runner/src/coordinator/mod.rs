@@ -97,6 +97,11 @@ impl Coordinator {
         outcome
     }
 
+    /// Whether the work is done, and only publishing is left.
+    pub fn is_publishing(&self) -> bool {
+        self.job.as_ref().is_some_and(|job| job.ledger.job().progress == Progress::Publishing)
+    }
+
     /// Ends a job that will never be resumed, so that it leaves nothing beside its output.
     pub async fn abandon(&mut self, fault: Fault) -> Outcome {
         self.dismiss_workers().await;
@@ -126,7 +131,7 @@ impl Coordinator {
                 }
             };
             fault.failure.count = streak.add(&fault, self.report.borrow().checkpoints);
-            let publishing = self.job.as_ref().is_some_and(|job| job.ledger.job().progress == Progress::Publishing);
+            let publishing = self.is_publishing();
             match fault.verdict(Circumstances { attended: self.config.pod.is_none(), publishing }) {
                 Verdict::Fail => return self.abandon(fault).await,
                 Verdict::GiveUp => return Outcome::Failed(fault),

@@ -23,18 +23,18 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// Where the job stands, without disturbing the attempt that has it.
+    pub async fn peek(store: &JobStore) -> Result<Option<Job>, Error> {
+        Ok(last(store).await?.map(|(_, manifest)| manifest.job))
+    }
+
     /// Fences all earlier attempts, unless one is of a later pod set.
     pub async fn claim(store: JobStore, pod_set: u32) -> Result<Self, Error> {
-        let last = numbers(&store).await?.into_iter().max();
-        let job = match last {
-            None => Job::unstarted(),
-            Some(last) => match store.get::<Manifest>(&name(last)).await? {
-                Some(manifest) if manifest.pod_set <= pod_set => manifest.job,
-                // If it is gone, a live attempt has just cleaned it up.
-                _ => return Err(Error::Fenced),
-            },
+        let (number, job) = match last(&store).await? {
+            None => (1, Job::unstarted()),
+            Some((last, manifest)) if manifest.pod_set <= pod_set => (last + 1, manifest.job),
+            Some(_) => return Err(Error::Fenced),
         };
-        let number = last.map_or(1, |last| last + 1);
         let manifest = Manifest { attempt: number, writer: Uuid::new_v4(), pod_set, job };
         append(&store, number, &manifest).await?;
         if store.create(&name(number), &manifest).await? {
@@ -82,12 +82,19 @@ async fn append(store: &JobStore, number: u64, manifest: &Manifest) -> Result<()
     if written && is_last(store, number).await? { Ok(()) } else { Err(Error::Fenced) }
 }
 
+async fn last(store: &JobStore) -> Result<Option<(u64, Manifest)>, Error> {
+    let Some(number) = numbers(store).await?.into_iter().max() else { return Ok(None) };
+    // If it is gone, a live attempt has just cleaned it up.
+    Ok(Some((number, store.get(&name(number)).await?.ok_or(Error::Fenced)?)))
+}
+
 async fn is_last(store: &JobStore, number: u64) -> Result<bool, Error> {
     Ok(numbers(store).await?.into_iter().max() == Some(number))
 }
 
 async fn numbers(store: &JobStore) -> Result<Vec<u64>, Error> {
-    Ok(store.list(FOLDER).await?.iter().filter_map(|file| file.strip_suffix(".json")?.parse().ok()).collect())
+    let number_of = |file: &String| file.strip_suffix(".json").filter(|digits| digits.len() == 20)?.parse().ok();
+    Ok(store.list(FOLDER).await?.iter().filter_map(number_of).collect())
 }
 
 fn name(number: u64) -> String {
@@ -158,16 +165,18 @@ mod tests {
         let store = store();
         Ledger::claim(store.clone(), 1).await.unwrap();
         let mut ledger = Ledger::claim(store.clone(), 1).await.unwrap();
-        for run in ["1-9-dead", "1-0-needed", "2-3-dead", "2-4-open", "3-0-rival"] {
+        let [dead, needed, superseded, open, rival] =
+            [(1, 9), (1, 0), (2, 3), (2, 4), (3, 0)].map(|(attempt, epoch)| RunName { attempt, epoch }.fresh());
+        for run in [&dead, &needed, &superseded, &open, &rival, "1-0-somebodys.json"] {
             store.objects.put(&store.path(&run_file::path(run)), "".into()).await.unwrap();
         }
         let mut job = ledger.job().clone();
-        let state = Snapshot { runs: vec![Run { name: "1-0-needed".into(), key_groups: 0..1 }], ..Default::default() };
+        let state = Snapshot { runs: vec![Run { name: needed.clone(), key_groups: 0..1 }], ..Default::default() };
         job.checkpoint.stages.insert("Sum".into(), StageCheckpoint { state, ..Default::default() });
         ledger.commit(job).await.unwrap();
         ledger.clean_up(3).await.unwrap();
 
-        assert_eq!(store.list(run_file::FOLDER).await.unwrap(), ["1-0-needed", "2-4-open", "3-0-rival"]);
+        assert_eq!(store.list(run_file::FOLDER).await.unwrap(), [&needed, "1-0-somebodys.json", &open, &rival]);
         assert_eq!(numbers(&store).await.unwrap(), [3]);
     }
 

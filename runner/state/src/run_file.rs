@@ -30,8 +30,9 @@ pub(crate) struct RunName {
 
 impl RunName {
     pub fn parse(name: &str) -> Option<Self> {
-        let mut parts = name.split('-');
-        Some(Self { attempt: parts.next()?.parse().ok()?, epoch: parts.next()?.parse().ok()? })
+        let mut parts = name.splitn(3, '-');
+        let parsed = Self { attempt: parts.next()?.parse().ok()?, epoch: parts.next()?.parse().ok()? };
+        Uuid::try_parse(parts.next()?).is_ok().then_some(parsed)
     }
 
     pub fn fresh(self) -> String {
