@@ -120,7 +120,12 @@ class Namespace:
         return sorted(found, key=lambda pod: str(pod["metadata"]["name"]))
 
     def wait_for_pods(self, count: int, name: str = "job") -> list[Row]:
-        return wait_until(lambda: found if len(found := self.pods(name)) == count else None, f"{count} pods", every=0.2)
+        def counted() -> tuple[list[Row]] | None:
+            """In a tuple, because an empty list is false."""
+            found = self.pods(name)
+            return (found,) if len(found) == count else None
+
+        return wait_until(counted, f"{count} pods", every=0.2)[0]
 
     def wait_for_phase(self, phase: str, name: str = "job") -> Row:
         """Returns the status. Fails at once if the job ends in another phase."""

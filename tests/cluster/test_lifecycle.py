@@ -10,9 +10,10 @@ import clickstream
 from helpers import composite, shards, wait_until
 from kube import job, true_conditions
 
-EVENTS = 500_000
+EVENTS = 1_200_000
 # One query that holds output back at a checkpoint, and one that holds state.
 QUERIES = ["etl", "sessions"]
+STAGED = "out/.weirline-"
 OPERATOR = "deployment/weirline-operator"
 
 
@@ -63,10 +64,11 @@ class LongJob:
 
     def wait_for_a_checkpoint(self):
         wait_until(lambda: any(each["read"] for each in self.logged(0, "checkpoint committed")), "a checkpoint")
-        assert self.s3.keys("out/") == [], "output was published before the end"
+        assert self.s3.keys("out/") == self.s3.keys(STAGED), "output was published before the end"
 
     def check(self):
         status = self.ns.wait_for_phase("Succeeded")
+        assert self.s3.keys(STAGED) == []
         out = self.s3.download("out/", self.folder)
         written = sum(clickstream.check(query, self.events, shards(out / query)) for query in QUERIES)
         assert status["records"] == {"read": EVENTS * len(QUERIES), "written": written, "errors": 0}
