@@ -49,6 +49,12 @@ pub(crate) fn unknown<'a>(kind: &str, wrong: &str, known: impl IntoIterator<Item
 pub(crate) fn find_field<'a>(fields: &'a Fields, name: &str) -> Result<(usize, &'a Field)> {
     match fields.find(name) {
         Some((index, field)) => Ok((index, field)),
-        None => Err(unknown("field", name, fields.iter().map(|field| field.name().as_str()))),
+        None => {
+            let known = fields.iter().map(|field| field.name().as_str()).collect_vec();
+            match crate::withheld_fields(name, &known) {
+                Some(advice) => refuse!("unknown field `{name}`; {advice}"),
+                None => Err(unknown("field", name, known)),
+            }
+        }
     }
 }

@@ -94,7 +94,10 @@ fn check_fields(schema: &Json, fields: &Fields) -> Result<()> {
         match schema["properties"].get(name) {
             Some(property) => check_compatible(property, field.data_type())
                 .map_err(|error| CompileError { message: format!("field `{name}`: {error}") })?,
-            None if is_closed => refuse!("the schema forbids the field `{name}`; add it to `properties` or drop it"),
+            None if is_closed => {
+                let name = crate::shown_name(name, fields.iter().map(|field| field.name()));
+                refuse!("the schema forbids the field `{name}`; add it to `properties` or drop it")
+            }
             None => {}
         }
     }

@@ -9,6 +9,7 @@ mod convert;
 mod diagnostics;
 mod generic;
 mod json_schema;
+mod names;
 mod python;
 mod rows;
 mod sql;
@@ -24,6 +25,7 @@ use arrow::datatypes::Schema;
 
 pub use crate::diagnostics::{CompileError, suggest};
 use crate::diagnostics::{Result, refuse};
+pub use crate::names::{looks_like_name, shown_name, withheld_fields};
 pub use crate::tree::Expr;
 pub use crate::types::type_name;
 

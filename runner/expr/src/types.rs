@@ -15,6 +15,9 @@ pub fn type_name(data_type: &DataType) -> String {
         Decimal128(precision, scale) => format!("decimal({precision}, {scale})"),
         Map(..) => "map".into(),
         List(item) => format!("array of {}", type_name(item.data_type())),
+        Struct(fields) if !fields.iter().all(|field| crate::looks_like_name(field.name())) => {
+            format!("object with {} fields whose names look like data", fields.len())
+        }
         Struct(fields) => {
             let mut fields = fields.iter().map(|field| format!("{}: {}", field.name(), type_name(field.data_type())));
             format!("object {{{}}}", fields.join(", "))

@@ -11,7 +11,7 @@ use object_store::client::HttpError;
 pub struct Error {
     /// The cause and the next step.
     pub message: String,
-    /// Whether the same call may succeed later, with nothing changed.
+    /// Whether the same call may succeed later, with no change to the job.
     pub transient: bool,
 }
 
@@ -65,9 +65,21 @@ fn local_failure(error: &io::Error) -> (String, bool) {
     let (advice, transient) = match error.kind() {
         ErrorKind::PermissionDenied => ("give the user that runs the job access to it", false),
         ErrorKind::ReadOnlyFilesystem => ("choose a path on a writable volume", false),
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => ("free some space or use a larger volume", false),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => ("free some space or use a larger volume", true),
         ErrorKind::TimedOut | ErrorKind::Interrupted | ErrorKind::StaleNetworkFileHandle => ("try again", true),
         _ => ("check the path", false),
     };
     (format!("{error}; {advice}"), transient)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_can_resume_once_there_is_space_again() {
+        for kind in [ErrorKind::StorageFull, ErrorKind::QuotaExceeded] {
+            assert!(Error::io("write", "out", &io::Error::from(kind)).transient);
+        }
+    }
 }

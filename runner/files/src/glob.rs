@@ -4,7 +4,7 @@ use regex::Regex;
 
 use crate::Error;
 use crate::listing::{File, Selector, list};
-use crate::location::{parse, split_name};
+use crate::location::{normalize, parse, split_name};
 
 /// The files that `pattern` matches, of which there is at least one.
 pub async fn find(pattern: &str) -> Result<Vec<File>, Error> {
@@ -29,6 +29,16 @@ pub async fn find(pattern: &str) -> Result<Vec<File>, Error> {
         return Err(Error::new(format!("no file matches {pattern}; check the path ({hint})")));
     }
     Ok(files)
+}
+
+/// Whether `pattern` would match a file at `url`.
+pub fn matches(pattern: &str, url: &str) -> bool {
+    let (folder, _) = split_name(&pattern[..pattern.find(['*', '?', '[']).unwrap_or(pattern.len())]);
+    let (Some(root), Some(url), Ok(glob)) = (normalize(folder), normalize(url), Glob::new(&pattern[folder.len()..]))
+    else {
+        return false;
+    };
+    url.strip_prefix(&format!("{root}/")).is_some_and(|below| glob.selects(below))
 }
 
 struct Glob {

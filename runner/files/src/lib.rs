@@ -18,4 +18,7 @@ pub use error::Error;
 pub use location::{Location, local_path, resolve};
 pub use read::{BadRecord, Chunk, Decoded, Fetched, Input, Reader, discover};
 pub use spec::{CsvOptions, Format, ReadSpec, WriteSpec};
-pub use write::{StagedFile, Writer, check_schema, discard, mark_success, publish};
+pub use write::{
+    StagedFile, Writer, check_schema, discard, has_output_of, json_lines, mark_success, publish, same_output,
+    would_read_output,
+};

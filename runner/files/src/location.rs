@@ -69,6 +69,13 @@ pub(crate) fn parse(url: &str) -> Result<(Option<&str>, Path), Error> {
     }
 }
 
+/// One spelling for all the URLs of a file or folder, with no slash at its end. `None` if `url` is unusable.
+pub(crate) fn normalize(url: &str) -> Option<String> {
+    let (bucket, path) = parse(url).ok()?;
+    let root = bucket.map_or_else(String::new, |bucket| format!("s3://{bucket}"));
+    Some(format!("{root}/{path}").trim_end_matches('/').to_owned())
+}
+
 /// Splits `url` after its last slash.
 pub(crate) fn split_name(url: &str) -> (&str, &str) {
     url.split_at(url.rfind('/').map_or(0, |slash| slash + 1))

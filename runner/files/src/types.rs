@@ -100,6 +100,15 @@ impl Type {
         }
     }
 
+    /// Those of an object, or of the objects in a list.
+    pub fn members(&self) -> Option<&Members> {
+        match self {
+            Self::Struct(members) => Some(members),
+            Self::List(item) => item.members(),
+            _ => None,
+        }
+    }
+
     /// The type that holds the values of both, if one does.
     pub fn union(&self, other: &Self) -> Option<Self> {
         match (self, other) {

@@ -6,17 +6,17 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{cast, filter};
-use arrow::datatypes::DataType;
-use arrow::json::WriterBuilder;
-use arrow::json::writer::LineDelimited;
+use arrow::datatypes::{DataType, FieldRef};
 use async_trait::async_trait;
 use itertools::Itertools;
-use weirline_expr::{Evaluated, RowError};
+use weirline_expr::{Evaluated, Expr, RowError, shown_name};
 use weirline_model::{Batch, Output, Stage, StageError};
 use weirline_plan::{LogLevel, Step, Transform};
 
 use crate::errors::ErrorOutput;
-use crate::rows::{assemble, emit_in_parts, project};
+use crate::repeat::assign_sliding_windows;
+use crate::rows::{assemble, project};
+use crate::values::file_error;
 use crate::{explode, timestamps};
 
 pub(crate) struct ElementWise {
@@ -33,7 +33,15 @@ impl ElementWise {
         Ok(match &self.step.transform {
             Transform::MapToFields(exprs) => {
                 let fields = self.step.outputs[0].schema.fields();
-                exprs.iter().zip(fields).map(|(expr, field)| in_field(field.name(), expr.evaluate(rows))).collect()
+                let evaluate = |(expr, field): (&Expr, &FieldRef)| match expr.evaluate(rows) {
+                    evaluated if evaluated.errors.is_empty() => evaluated,
+                    // The pipeline does not spell out these names, so they may be a record's contents.
+                    evaluated if self.step.unifies_schema() => {
+                        in_field(shown_name(field.name(), fields.iter().map(|field| field.name())), evaluated)
+                    }
+                    evaluated => in_field(field.name(), evaluated),
+                };
+                exprs.iter().zip(fields).map(evaluate).collect()
             }
             Transform::Filter(expr) | Transform::Validate(expr) => vec![expr.evaluate(rows)],
             Transform::AssignTimestamps(expr) => and_then(expr.evaluate(rows), timestamps::to_millis)?,
@@ -57,7 +65,11 @@ impl ElementWise {
             Transform::AssignTimestamps(_) => {
                 output.emit(0, Batch { timestamps: Some(values[0].as_primitive().clone()), ..passed()? });
             }
-            Transform::WindowInto(window_fn) => emit_in_parts(&passed()?.window_into(*window_fn)?, output)?,
+            Transform::WindowInto(window_fn) => {
+                for part in assign_sliding_windows(passed()?)? {
+                    output.emit(0, part.window_into(*window_fn)?);
+                }
+            }
             Transform::Partition { names, has_unknown_output, .. } => {
                 let ports: &UInt32Array = values[0].as_primitive();
                 let mut rows_by_port = vec![Vec::new(); names.len() + usize::from(*has_unknown_output)];
@@ -68,7 +80,9 @@ impl ElementWise {
                 }
             }
             Transform::Explode { fields, cross_product } => {
-                emit_in_parts(&explode::explode(&batch, fields, &values, *cross_product, schema)?, output)?;
+                for part in explode::explode(&batch, fields, &values, *cross_product, schema)? {
+                    output.emit(0, part);
+                }
             }
             Transform::LogForTesting { level, prefix } => {
                 self.log(&batch.rows, *level, prefix)?;
@@ -80,10 +94,9 @@ impl ElementWise {
     }
 
     fn log(&self, rows: &RecordBatch, level: LogLevel, prefix: &str) -> Result<(), StageError> {
-        let mut writer = WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
-        writer.write(rows)?;
+        let lines = weirline_files::json_lines(rows).map_err(file_error)?;
         let step = &self.step.name;
-        for row in String::from_utf8_lossy(&writer.into_inner()).lines() {
+        for row in String::from_utf8_lossy(&lines).lines() {
             match level {
                 LogLevel::Debug => tracing::debug!(target: "pipeline", step, "{prefix}{row}"),
                 LogLevel::Info => tracing::info!(target: "pipeline", step, "{prefix}{row}"),

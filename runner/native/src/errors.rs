@@ -15,12 +15,18 @@ pub(crate) struct ErrorOutput {
     /// The output's number and schema, if the step has one.
     output: Option<(usize, SchemaRef)>,
     step: String,
+    /// What to do about a failure, if there is no output.
+    advice: &'static str,
 }
 
 impl ErrorOutput {
     pub fn of(step: &Step) -> Self {
         let last = step.outputs.iter().enumerate().next_back().map(|(port, last)| (port, Arc::clone(&last.schema)));
-        Self { output: last.filter(|_| step.error_handling.is_some()), step: step.name.clone() }
+        let advice = match step.unifies_schema() {
+            true => "Give the field one type with a MapToFields before the inputs are flattened.",
+            false => "To set such records aside and go on, give the step an `error_handling` output.",
+        };
+        Self { output: last.filter(|_| step.error_handling.is_some()), step: step.name.clone(), advice }
     }
 
     /// Sets aside the rows that failed, given in ascending order and once each. Returns which rows go on.
@@ -53,7 +59,7 @@ impl ErrorOutput {
     }
 
     fn output_for(&self, reason: &str) -> Result<(usize, &SchemaRef), StageError> {
-        let advice = "To set such records aside and go on, give the step an `error_handling` output.";
+        let advice = self.advice;
         let failure = || StageError::permanent(format!("{}. {advice}", reason.trim_end_matches('.')));
         self.output.as_ref().map(|(port, schema)| (*port, schema)).ok_or_else(failure)
     }

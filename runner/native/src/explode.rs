@@ -1,15 +1,16 @@
 //! Beam YAML's `Explode`: one row for each item of some list fields.
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 use weirline_expr::{Evaluated, RowError};
 use weirline_model::{Batch, StageError};
 
+use crate::repeat::{bytes_of, repeat};
 use crate::rows::{assemble, field};
 
-/// The most rows that one batch may become. Arrow's offsets would overflow not far above it.
+/// The most rows that one batch may become. They are all in memory at once.
 const MAX_ROWS: usize = 1 << 28;
 
 /// A field to explode. As in Python, a null cannot be iterated.
@@ -32,9 +33,9 @@ pub(crate) fn explode(
     lists: &[ArrayRef],
     cross_product: bool,
     schema: &SchemaRef,
-) -> Result<Batch, StageError> {
+) -> Result<Vec<Batch>, StageError> {
     if batch.is_empty() {
-        return Ok(batch.clone());
+        return Ok(Vec::new());
     }
     let lists: Vec<_> = lists.iter().map(|list| list.as_list::<i32>()).collect();
     let count_of = |row: usize| {
@@ -46,11 +47,9 @@ pub(crate) fn explode(
         return Err(StageError::permanent(format!("one batch would become over {MAX_ROWS} rows. {advice}")));
     }
 
-    let mut parents = Vec::new();
     let mut items = vec![Vec::new(); lists.len()];
     for row in 0..batch.len() {
         let count = count_of(row);
-        parents.extend(std::iter::repeat_n(row as u32, count));
         // In a product, each item repeats once for every combination of the later lists.
         let mut repeats = count;
         for (list, items) in lists.iter().zip(&mut items).filter(|_| count > 0) {
@@ -64,12 +63,26 @@ pub(crate) fn explode(
         }
     }
 
-    let parents = UInt32Array::from(parents);
-    let columns = schema.fields().iter().map(|wanted| match names.iter().position(|name| name == wanted.name()) {
-        Some(nth) => take(lists[nth].values(), &items[nth].iter().collect::<UInt32Array>(), None),
-        None => take(&field(&batch.rows, wanted.name())?, &parents, None),
-    });
-    let rows = assemble(schema, columns.try_collect()?, parents.len())?;
-    // Taking the lists themselves would copy each of them once for every item.
-    Ok(batch.with_rows(batch.rows.project(&[])?).take(&parents)?.with_rows(rows))
+    // Only a product repeats items.
+    let item_bytes = |row: usize| {
+        let largest = |list: &&ListArray| {
+            let items = list.value_offsets()[row] as usize..list.value_offsets()[row + 1] as usize;
+            items.map(|item| bytes_of(list.values(), item..item + 1)).max()
+        };
+        if cross_product && lists.len() > 1 { lists.iter().filter_map(largest).sum() } else { 0 }
+    };
+    let exploded = |name: &String| names.iter().position(|exploded| exploded == name);
+    let others = schema.fields().iter().map(|wanted| wanted.name()).filter(|name| exploded(name).is_none());
+    let others: Vec<_> = others.map(|name| batch.rows.schema_ref().index_of(name)).try_collect()?;
+    let mut done = 0;
+    let with_items = |part: Batch| {
+        let rows = done..done + part.len();
+        done = rows.end;
+        let columns = schema.fields().iter().map(|wanted| match exploded(wanted.name()) {
+            Some(nth) => take(lists[nth].values(), &items[nth][rows.clone()].iter().collect::<UInt32Array>(), None),
+            None => field(&part.rows, wanted.name()),
+        });
+        Ok(part.with_rows(assemble(schema, columns.try_collect()?, part.len())?))
+    };
+    repeat(&batch.with_rows(batch.rows.project(&others)?), count_of, item_bytes)?.into_iter().map(with_items).collect()
 }

@@ -7,6 +7,7 @@ mod errors;
 mod explode;
 mod key_by;
 mod lower;
+mod repeat;
 mod rows;
 mod sink;
 mod source;

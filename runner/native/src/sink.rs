@@ -19,6 +19,8 @@ use crate::values::{file_error, load, parse, store};
 
 /// How much of the windows' rows is written out at a time.
 const FIRING_BYTES: usize = 8 << 20;
+/// Only a single bag over [`FIRING_BYTES`] comes to this, and is then written in several rounds.
+const GATHERED_BYTES: usize = 2 * FIRING_BYTES;
 /// Each open file holds a buffer. Past this many, they are closed, and a window that goes on gets another shard.
 const MAX_OPEN_FILES: usize = 256;
 const CONCURRENT_CLOSES: usize = 16;
@@ -50,6 +52,23 @@ impl Write {
         writer.write(&project(&batch.rows, &self.schema)?).await.map_err(file_error)
     }
 
+    /// Writes one window after another, so that none is closed before it has all its rows among `batches`.
+    async fn write_windows(&mut self, batches: Vec<Batch>) -> Result<(), StageError> {
+        let mut windows = BTreeMap::<_, Vec<_>>::new();
+        for batch in &batches {
+            for (window, rows) in (0..batch.len() as u32).into_group_map_by(|row| batch.windows.interval(*row as usize))
+            {
+                windows.entry(window).or_default().push((batch, rows));
+            }
+        }
+        for (window, parts) in windows {
+            for (batch, rows) in parts {
+                self.write(window, &batch.take(&rows.into())?).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn close(&mut self) -> Result<(), StageError> {
         let closing = stream::iter(std::mem::take(&mut self.open).into_values()).map(Writer::finish);
         self.staged.extend(closing.buffered(CONCURRENT_CLOSES).try_collect::<Vec<_>>().await.map_err(file_error)?);
@@ -69,12 +88,19 @@ impl Stage for Write {
 
     async fn produce(&mut self, _: &mut Output) -> Result<(), StageError> {
         let mut batches = self.state.take_bags(FIRING_BYTES).await?;
+        let (mut gathered, mut bytes) = (Vec::new(), 0);
         while let Some(batch) = batches.try_next().await? {
-            for (window, rows) in (0..batch.len() as u32).into_group_map_by(|row| batch.windows.interval(*row as usize))
-            {
-                self.write(window, &batch.take(&rows.into())?).await?;
+            for column in batch.rows.columns() {
+                bytes += column.to_data().get_slice_memory_size()?;
+            }
+            bytes += batch.len() * size_of::<IntervalWindow>();
+            gathered.push(batch);
+            if bytes > GATHERED_BYTES {
+                self.write_windows(std::mem::take(&mut gathered)).await?;
+                bytes = 0;
             }
         }
+        self.write_windows(gathered).await?;
         self.close().await
     }
 

@@ -91,7 +91,7 @@ fn columns(rows: &[Option<&Node>], fields: &Fields) -> Result<Vec<ArrayRef>> {
     let mappings = rows.iter().map(|row| row.and_then(Node::as_mapping)).collect_vec();
     let mut entries = mappings.iter().flatten().flat_map(|row| row.entries());
     if let Some((name, entry)) = entries.find(|(name, entry)| !entry.node.is_null() && !names.contains(name)) {
-        return Err(Error::unknown(entry.line, "field", name, names));
+        return Err(Error::unknown_field(entry.line, name, names));
     }
     let values = |name: &str| mappings.iter().map(|row| row.and_then(|row| row.get(name))).collect_vec();
     fields.iter().map(|field| column(field.name(), &values(field.name()), field.data_type())).collect()

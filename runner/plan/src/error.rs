@@ -32,6 +32,15 @@ impl Error {
         Self::at(line, format!("unknown {kind} `{name}`; {advice}"))
     }
 
+    /// As [`Self::unknown`], for fields, whose names may have come from a record.
+    pub(crate) fn unknown_field<'a>(line: usize, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        let known = known.into_iter().collect_vec();
+        match weirline_expr::withheld_fields(name, &known) {
+            Some(advice) => Self::at(line, format!("unknown field `{name}`; {advice}")),
+            None => Self::unknown(line, "field", name, known),
+        }
+    }
+
     /// Names the step, unless a step nested in it is already named.
     pub(crate) fn in_step(mut self, name: &str) -> Self {
         self.step.get_or_insert_with(|| name.to_owned());

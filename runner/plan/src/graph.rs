@@ -136,3 +136,14 @@ pub enum LogLevel {
     Info,
     Error,
 }
+
+/// The role, in their names, of the steps that bring a Flatten's inputs to one schema.
+pub(crate) const UNIFY_SCHEMA: &str = "UnifySchema";
+
+impl Step {
+    /// Whether the step was put before a Flatten to convert an input, and so has no config of its own.
+    pub fn unifies_schema(&self) -> bool {
+        let role = self.name.rsplit_once('[').and_then(|(start, _)| start.rsplit_once('/'));
+        role.is_some_and(|(_, role)| role == UNIFY_SCHEMA)
+    }
+}

@@ -1,8 +1,9 @@
 //! Jinja, which turns a template into the text of a pipeline before any of it is read as YAML.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::Cursor;
 
+use itertools::Itertools;
 use minijinja::{Environment, ErrorKind, UndefinedBehavior};
 
 use crate::error::{Error, Result};
@@ -11,7 +12,8 @@ use crate::yaml::{self, MAX_BYTES};
 /// Template instructions. It ends a runaway loop that writes nothing.
 const FUEL: u64 = 5_000_000;
 
-/// Fills in a template. A name that is not among the `parameters` is an error.
+/// Fills in a template. A name that is not among the `parameters` is an error, and so is a parameter that it never
+/// mentions.
 pub fn render(template: &str, parameters: &BTreeMap<String, String>) -> Result<String> {
     let source = blank_leading_comments(yaml::checked_text(template)?);
     let mut environment = Environment::new();
@@ -23,12 +25,32 @@ pub fn render(template: &str, parameters: &BTreeMap<String, String>) -> Result<S
 
     let mut buffer = vec![0; MAX_BYTES];
     let mut output = Cursor::new(buffer.as_mut_slice());
-    environment
-        .template_from_str(&source)
-        .and_then(|template| template.render_captured_to(parameters.clone(), &mut output).map(drop))
-        .map_err(|error| Error { line: error.line(), step: None, message: explain(&error, parameters) })?;
+    let located =
+        |error: minijinja::Error| Error { line: error.line(), step: None, message: explain(&error, parameters) };
+    let template = environment.template_from_str(&source).map_err(located)?;
+    template.render_captured_to(parameters.clone(), &mut output).map_err(located)?;
+    check_mentioned(&source, template.undeclared_variables(false), parameters)?;
     let length = output.position() as usize;
     Ok(String::from_utf8_lossy(&buffer[..length]).into_owned())
+}
+
+/// A misspelt parameter would otherwise leave a `default` in force without a word.
+fn check_mentioned(source: &str, variables: HashSet<String>, parameters: &BTreeMap<String, String>) -> Result<()> {
+    // The variables leave out a name that the template also sets, as in `{% set day = day | default(1) %}`.
+    let statements = source.split("{%").skip(1).filter_map(|rest| Some(rest.split_once("%}")?.0));
+    let words: HashSet<_> =
+        statements.flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_')).collect();
+    let is_unused = |name: &&String| !variables.contains(*name) && !words.contains(name.as_str());
+    let Some(unused) = parameters.keys().find(is_unused) else { return Ok(()) };
+    let advice = match weirline_expr::suggest(unused, variables.iter().map(String::as_str).sorted()) {
+        Some(close) => format!("did you mean `{close}`?"),
+        None => format!("remove it, or use it as `{{{{ {unused} }}}}`"),
+    };
+    Err(Error {
+        line: None,
+        step: None,
+        message: format!("the pipeline never uses the parameter `{unused}`; {advice}"),
+    })
 }
 
 /// Beam hides the comments that open a file from Jinja. Their lines stay, so that line numbers do.

@@ -15,7 +15,7 @@ use super::operands::{Operands, bool_as_int, same_type};
 use super::{not, unsupported};
 use crate::Expr;
 use crate::control::select;
-use crate::diagnostics::Result;
+use crate::diagnostics::{Result, refuse};
 use crate::rows::{Rows, booleans};
 use crate::value::Value;
 
@@ -114,8 +114,25 @@ pub(crate) fn compare(op: CmpOp, left: Expr, right: Expr) -> Result<Expr> {
     }
 }
 
+/// Python finds a string unequal to every number, so a field of the wrong type would silently match nothing.
+fn check_can_equal(a: &DataType, b: &DataType) -> Result<()> {
+    match (a, b) {
+        (Utf8, other @ (Int64 | Float64 | Boolean)) | (other @ (Int64 | Float64 | Boolean), Utf8) => refuse!(
+            "a string never equals a value of type {}; quote or unquote the constant, convert one side with `str`, \
+             `int` or `float` in Python, or declare the field's type in the read's `schema`",
+            crate::type_name(other)
+        ),
+        _ => Ok(()),
+    }
+}
+
 /// Whether `value` equals any of `choices`.
 pub(super) fn one_of(value: Expr, choices: Vec<Expr>) -> Result<Expr> {
+    if value.as_literal().is_none() || choices.iter().any(|choice| choice.as_literal().is_none()) {
+        // One choice that can be equal is enough, as in `code in ('7', 7)`.
+        let types = choices.iter().map(Expr::data_type).filter(|choice| !choice.is_null());
+        types.map(|choice| check_can_equal(value.data_type(), choice)).reduce(Result::or).transpose()?;
+    }
     let operands: Vec<_> = [value].into_iter().chain(choices).map(bool_as_int).collect();
     let a = operands[0].data_type();
     for b in operands[1..].iter().map(Expr::data_type) {
@@ -153,6 +170,9 @@ fn identical(left: Expr, right: Expr) -> Result<Expr> {
 }
 
 fn contains(needle: Expr, haystack: Expr) -> Result<Expr> {
+    if let List(item) = haystack.data_type() {
+        check_can_equal(needle.data_type(), item.data_type())?;
+    }
     let operands = Operands::new(vec![needle, haystack], |classes| {
         format!("TypeError: 'in' cannot look for '{}' in '{}'", classes[0], classes[1])
     });

@@ -35,27 +35,35 @@ pub async fn discover(spec: &ReadSpec) -> Result<Input, Error> {
         // With nothing to infer, the heads are still read, so that a file of the wrong kind is refused at once.
         sample = sample.into_iter().filter(|(_, range)| range.start == 0).map(|(file, _)| (file, 0..1024)).collect();
     }
-    let fields = match &spec.format {
+    let infers = declared.is_none();
+    let (fields, has_records) = match &spec.format {
         Format::Text => {
             gather(sample, async |(file, range)| lines::fetch(&file, range).await).await?;
-            Members::from([(text::FIELD.to_owned(), Type::String)])
+            (Members::from([(text::FIELD.to_owned(), Type::String)]), true)
         }
         Format::Json => {
             let fetch = async |(file, range): (File, _)| Ok((json::fetch(&file, range).await?, file.url));
             let pieces = gather(sample, fetch).await?;
-            declared.map_or_else(|| json::infer(&pieces), Ok)?
+            let has_records = pieces.iter().any(|(piece, _)| !piece.bytes.trim_ascii().is_empty());
+            (declared.map_or_else(|| json::infer(&pieces), Ok)?, has_records)
         }
-        Format::Csv(options) => csv_fields(sample, options, declared).await?,
+        Format::Csv(options) => csv_fields(&files, sample, options, declared).await?,
         Format::Parquet => {
             let (fields, row_groups) = parquet::survey(&files, CONCURRENCY).await?;
-            return Ok(Input { fields, files, splitting: Splitting::RowGroups(row_groups) });
+            return Ok(Input { fields, files, splitting: Splitting::RowGroups(row_groups), lacks_sample: false });
         }
     };
     let splitting = Splitting::Bytes((bytes / WANTED_SPLITS).clamp(MIN_SPLIT_BYTES, MAX_SPLIT_BYTES));
-    Ok(Input { fields, files, splitting })
+    Ok(Input { fields, files, splitting, lacks_sample: infers && !has_records })
 }
 
-async fn csv_fields(sample: Sample, options: &CsvOptions, declared: Option<Members>) -> Result<Members, Error> {
+/// The fields, and whether the sample has any records.
+async fn csv_fields(
+    files: &[File],
+    sample: Sample,
+    options: &CsvOptions,
+    declared: Option<Members>,
+) -> Result<(Members, bool), Error> {
     options.check()?;
     let known = &declared.clone().unwrap_or_default();
     let pieces = gather(sample, |(file, range)| async move {
@@ -63,11 +71,16 @@ async fn csv_fields(sample: Sample, options: &CsvOptions, declared: Option<Membe
         Ok((csv::fetch(&file, &header, range).await?, header))
     })
     .await?;
+    // With a declared schema, the sample has one piece of each file in it.
+    if declared.is_some() && pieces.len() == files.iter().filter(|file| file.size > 0).count() {
+        csv::check_declared(known, &pieces.iter().map(|(_, header)| header).collect::<Vec<_>>())?;
+    }
+    let has_records = pieces.iter().any(|(piece, header)| header.tokenizer().next(&piece.bytes, &mut 0).is_some());
     let mut fields = declared.map_or_else(|| csv::infer(&pieces), Ok)?;
     if let Some(name) = &options.filename_column {
         fields.insert(name.clone(), Type::String);
     }
-    Ok(fields)
+    Ok((fields, has_records))
 }
 
 type Sample = Vec<(File, Range<u64>)>;

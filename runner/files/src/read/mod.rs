@@ -33,6 +33,7 @@ pub struct Input {
     fields: Members,
     files: Vec<File>,
     splitting: Splitting,
+    lacks_sample: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,6 +48,15 @@ enum Splitting {
 impl Input {
     pub fn schema(&self) -> SchemaRef {
         Arc::new(Schema::new(types::fields(&self.fields)))
+    }
+
+    /// Whether the schema had to be inferred from no records, so that its types mean nothing.
+    pub fn lacks_sample(&self) -> bool {
+        self.lacks_sample
+    }
+
+    pub(crate) fn urls(&self) -> impl Iterator<Item = &str> {
+        self.files.iter().map(|file| file.url.as_str())
     }
 
     pub fn splits(&self) -> usize {

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
+use arrow::error::ArrowError;
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::coalesce_ranges;
 use parquet::DecodeResult;
@@ -10,8 +12,10 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader};
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
 use parquet::basic::Type as PhysicalType;
+use parquet::column::page::{Page, PageReader};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader};
+use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::{CHUNK_ROWS, Chunk};
 use crate::Error;
@@ -22,6 +26,8 @@ use crate::types::{self, Members};
 const FOOTER_BYTES: u64 = 64 << 10;
 /// Columns that lie closer together than this are fetched in one request.
 const GAP_BYTES: u64 = 64 << 10;
+/// Rows that are wide are decoded about this much at a time.
+const CHUNK_BYTES: u64 = 16 << 20;
 
 pub type Footer = ArrowReaderMetadata;
 /// `None` if it has no rows.
@@ -94,12 +100,26 @@ pub async fn fetch(file: &File, footer: Footer, row_group: usize, wanted: &Schem
     let damaged = |error| damaged(&file.url, error);
     let roots = wanted.fields().iter().filter_map(|field| footer.schema().index_of(field.name()).ok());
     let projection = ProjectionMask::roots(footer.parquet_schema(), roots);
+    let group = footer.metadata().row_group(row_group);
+    let leaves = group.columns().iter().enumerate().filter(|(leaf, _)| projection.leaf_included(*leaf));
+    let columns: Vec<_> = leaves.map(|(_, column)| column).collect();
+    let ranges = columns.iter().map(|column| column.byte_range()).map(|(start, length)| start..start + length);
+    let ranges: Vec<_> = ranges.collect();
+    if ranges.iter().any(|range| range.end > file.size) {
+        return Err(damaged(ParquetError::EOF("a column ends after the file".into())));
+    }
+    let chunks = coalesce_ranges(&ranges, |range| file.read(range), GAP_BYTES).await?;
+    let bytes = columns.iter().zip(&chunks).map(|(column, chunk)| decoded_bytes(column, chunk));
+    let row_bytes = bytes.fold(0, u64::saturating_add) / group.num_rows().max(1) as u64;
+    let batch_size = (CHUNK_BYTES / row_bytes.max(1)).clamp(1, CHUNK_ROWS as u64) as usize;
+
     let mut decoder = ParquetPushDecoderBuilder::new_with_metadata(footer)
         .with_row_groups(vec![row_group])
         .with_projection(projection)
-        .with_batch_size(CHUNK_ROWS)
+        .with_batch_size(batch_size)
         .build()
         .map_err(damaged)?;
+    decoder.push_ranges(ranges, chunks).map_err(damaged)?;
     loop {
         match decoder.try_next_reader().map_err(damaged)? {
             DecodeResult::NeedsData(ranges) => {
@@ -112,12 +132,51 @@ pub async fn fetch(file: &File, footer: Footer, row_group: usize, wanted: &Schem
     }
 }
 
+/// About how much memory all the values of a column chunk take, once those in its dictionary are written out.
+fn decoded_bytes(column: &ColumnChunkMetaData, chunk: &Bytes) -> u64 {
+    let size = |size: i64| u64::try_from(size).unwrap_or(0);
+    let each = |bytes: u64| size(column.num_values()).saturating_mul(bytes);
+    let values = match (column.column_type(), column.unencoded_byte_array_data_bytes()) {
+        (PhysicalType::BYTE_ARRAY, Some(bytes)) => size(bytes),
+        (PhysicalType::BYTE_ARRAY, None) => each(longest_in_dictionary(column, chunk).unwrap_or(0)),
+        (PhysicalType::FIXED_LEN_BYTE_ARRAY, _) => each(size(column.column_descr().type_length().into())),
+        _ => each(8),
+    };
+    values.max(size(column.uncompressed_size()))
+}
+
+/// `None` if the chunk has no dictionary, or is damaged, which decoding then reports.
+fn longest_in_dictionary(column: &ColumnChunkMetaData, chunk: &Bytes) -> Option<u64> {
+    let at_start =
+        column.clone().into_builder().set_dictionary_page_offset(None).set_data_page_offset(0).build().ok()?;
+    let mut pages = SerializedPageReader::new(Arc::new(chunk.clone()), &at_start, 0, None).ok()?;
+    pages.peek_next_page().ok()?.filter(|page| page.is_dict)?;
+    let Page::DictionaryPage { buf, .. } = pages.get_next_page().ok()?? else { return None };
+    // Each value follows its length.
+    let (mut rest, mut longest) = (&buf[..], 0);
+    while let Some((length, tail)) = rest.split_first_chunk() {
+        let length = u32::from_le_bytes(*length);
+        (rest, longest) = (tail.get(length as usize..)?, longest.max(length));
+    }
+    Some(longest.into())
+}
+
 pub fn decode(url: &str, group: RowGroup, schema: SchemaRef) -> impl Iterator<Item = Result<Chunk, Error>> + use<> {
     let url = url.to_owned();
     group.into_iter().flatten().map(move |rows| {
-        let rows = rows.and_then(|rows| types::conform(&rows, &schema)).map_err(|error| damaged(&url, error))?;
+        let rows = rows.and_then(|rows| types::conform(&rows, &schema)).map_err(|error| undecodable(&url, &error))?;
         Ok(Chunk { rows, bad: Vec::new() })
     })
+}
+
+/// A batch's size comes from the average row, so a run of far wider ones can still be too much.
+fn undecodable(url: &str, error: &ArrowError) -> Error {
+    // The Parquet reader's errors arrive as text.
+    if matches!(error, ArrowError::OffsetOverflowError(_)) || error.to_string().contains("index overflow decoding") {
+        let cause = "neighbouring rows hold over 2 GiB in one column; rewrite the file with smaller row groups";
+        return Error::cannot("read", url, cause);
+    }
+    damaged(url, error)
 }
 
 fn damaged(url: &str, error: impl std::fmt::Display) -> Error {

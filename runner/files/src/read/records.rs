@@ -2,9 +2,11 @@
 //! them.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
+use weirline_expr::shown_name;
 
 use super::columns::Column;
 use super::{BadRecord, CHUNK_ROWS, Chunk};
@@ -24,7 +26,7 @@ pub struct Projection {
     pub schema: SchemaRef,
     pub wanted: Members,
     /// All of the input's fields.
-    pub known: Members,
+    pub known: Arc<Members>,
     /// Whether the user declared the types.
     pub declared: bool,
 }
@@ -35,7 +37,7 @@ impl Projection {
             Some(kind) if kind.arrow() == *field.data_type() => Ok((field.name().clone(), kind.clone())),
             _ => Err(Error::new(format!("the input has no field `{}` of type {}", field.name(), field.data_type()))),
         });
-        Ok(Self { wanted: wanted.collect::<Result<_, _>>()?, known: known.clone(), schema, declared })
+        Ok(Self { wanted: wanted.collect::<Result<_, _>>()?, known: Arc::new(known.clone()), schema, declared })
     }
 
     /// Whether to pass over a field that the schema lacks would lose something that was asked for.
@@ -75,8 +77,18 @@ impl Fault {
     /// Places the fault inside the field `name`.
     #[cold]
     pub fn within(mut self, name: &str) -> Self {
-        self.0.0.insert(0, name.chars().take(64).flat_map(char::escape_debug).collect());
+        self.0.0.insert(0, name.to_owned());
         self
+    }
+
+    /// Takes out of the field's path the names that may be a record's contents.
+    fn withhold_names(&mut self, inferred: &Members) {
+        let mut members = Some(inferred);
+        for name in &mut self.0.0 {
+            let shown = shown_name(name, members.into_iter().flat_map(Members::keys)).to_owned();
+            members = members.and_then(|members| members.get(name)?.members());
+            *name = shown;
+        }
     }
 
     pub fn reason(&self, url: &str, offset: u64, declared: bool) -> String {
@@ -113,6 +125,7 @@ pub struct Chunks<P> {
     at: usize,
     columns: Vec<Column>,
     schema: SchemaRef,
+    known: Arc<Members>,
     declared: bool,
 }
 
@@ -120,7 +133,7 @@ impl<P> Chunks<P> {
     pub fn new(parser: P, url: &str, piece: Piece, projection: &Projection) -> Self {
         let columns = projection.wanted.values().map(Column::new).collect();
         let (schema, declared) = (projection.schema.clone(), projection.declared);
-        Self { parser, url: url.to_owned(), piece, at: 0, columns, schema, declared }
+        Self { parser, url: url.to_owned(), piece, at: 0, columns, schema, known: projection.known.clone(), declared }
     }
 }
 
@@ -135,7 +148,10 @@ impl<P: Parse> Iterator for Chunks<P> {
         {
             match self.parser.parse(&bytes[record.clone()], &mut self.columns, rows) {
                 Ok(()) => rows += 1,
-                Err(fault) => {
+                Err(mut fault) => {
+                    if !self.declared {
+                        fault.withhold_names(&self.known);
+                    }
                     self.columns.iter_mut().for_each(|column| column.truncate(rows));
                     let reason = fault.reason(&self.url, self.piece.offset + record.start as u64, self.declared);
                     bad.push(BadRecord { text: String::from_utf8_lossy(&bytes[record]).into_owned(), reason });

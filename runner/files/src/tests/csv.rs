@@ -70,11 +70,11 @@ async fn a_quote_that_is_never_closed_fails_the_read_at_the_limit() {
 async fn inference_makes_a_number_only_of_what_loses_nothing() {
     let text = "zip,phone,big,n,x,flag,na,name,none\n\
                 00501,+4930,12345678901234567890,1,1,True,NA,Nan,\n\
-                10001,+4940,1,,2.5e0,false,1,Nan,\n";
+                10001,+4940,1,,2.5e0,false,NO,Nan,\n";
     let expected = json!([
         {"zip": "00501", "phone": "+4930", "big": "12345678901234567890", "n": 1, "x": 1.0, "flag": true, "na": "NA",
          "name": "Nan", "none": null},
-        {"zip": "10001", "phone": "+4940", "big": "1", "n": null, "x": 2.5, "flag": false, "na": "1",
+        {"zip": "10001", "phone": "+4940", "big": "1", "n": null, "x": 2.5, "flag": false, "na": "NO",
          "name": "Nan", "none": null},
     ]);
     assert_eq!(rows_of(csv_format(), text).await, expected);

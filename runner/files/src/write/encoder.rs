@@ -18,7 +18,9 @@ const ROW_GROUP_BYTES: usize = 32 << 20;
 
 /// Says why the format cannot hold these fields, and what to do about it.
 pub fn check(format: &Format, members: &Members) -> Result<(), String> {
-    let find = |test: fn(&Type) -> bool| members.iter().find(|(_, kind)| test(kind)).map(|(name, _)| name);
+    let find = |test: fn(&Type) -> bool| {
+        members.iter().find(|(_, kind)| test(kind)).map(|(name, _)| weirline_expr::shown_name(name, members.keys()))
+    };
     match format {
         Format::Text if members.len() != 1 => {
             let count = members.len();

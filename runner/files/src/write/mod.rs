@@ -3,6 +3,7 @@
 mod cells;
 mod encoder;
 mod names;
+mod overlap;
 mod publish;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use tokio::io::AsyncWriteExt;
 
 use self::encoder::Encoder;
 use self::names::Names;
+pub use self::overlap::{has_output_of, same_output, would_read_output};
 pub use self::publish::{discard, mark_success, publish};
 use crate::types::{self, Members};
 use crate::{Error, Format, WriteSpec, local_path, resolve};
@@ -53,6 +55,12 @@ fn members(spec: &WriteSpec, schema: &Schema) -> Result<Members, Error> {
     let members = types::widen(schema).map_err(|cause| refuse(format!("{cause}; change it with MapToFields")))?;
     encoder::check(&spec.format, &members).map_err(refuse)?;
     Ok(members)
+}
+
+/// The rows as a JSON sink would write them.
+pub fn json_lines(rows: &RecordBatch) -> Result<Vec<u8>, Error> {
+    let encoded = Encoder::new(&Format::Json, rows.schema_ref()).and_then(|mut encoder| encoder.encode(rows));
+    encoded.map_err(|error| Error::cannot("write", "a row as JSON", error))
 }
 
 pub struct Writer {

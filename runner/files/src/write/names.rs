@@ -1,6 +1,6 @@
 //! The names of a sink's files. Shards are named as in Beam, and all else is hidden from wildcards.
 
-use chrono::{DateTime, Datelike};
+use chrono::{DateTime, Datelike, NaiveDateTime};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::location::{parse, split_name};
@@ -8,6 +8,9 @@ use crate::{Error, WriteSpec};
 
 /// Leaves room for a window and a shard number within the usual 255 bytes.
 const MAX_BASE_BYTES: usize = 180;
+
+/// A start and an end in milliseconds since the epoch, or `None` for the global window.
+pub type Window = Option<(i64, i64)>;
 
 pub struct Names<'a> {
     /// Empty, or ends with a slash.
@@ -41,7 +44,7 @@ impl<'a> Names<'a> {
     }
 
     /// What the names of a window's shards start with.
-    pub fn stem(&self, window: Option<(i64, i64)>) -> String {
+    pub fn stem(&self, window: Window) -> String {
         match window {
             Some((start, end)) => format!("{}-{}-{}", self.base, instant(start), instant(end)),
             None => self.base.to_owned(),
@@ -51,14 +54,26 @@ impl<'a> Names<'a> {
     pub fn shard(&self, stem: &str, index: usize, count: usize) -> String {
         format!("{}{stem}-{index:05}-of-{count:05}", self.folder)
     }
+
+    /// The window and the shard count in `name`, if this sink could have given a shard that name.
+    pub fn parse_shard(&self, name: &str) -> Option<(Window, usize)> {
+        let (rest, count) = name.strip_prefix(self.base)?.rsplit_once("-of-")?;
+        let (window, index) = rest.rsplit_once('-')?;
+        let is_number = |text: &str| text.len() >= 5 && text.bytes().all(|byte| byte.is_ascii_digit());
+        let count = count.parse().ok().filter(|_| is_number(index) && is_number(count))?;
+        if window.is_empty() {
+            return Some((None, count));
+        }
+        let ends = window.strip_prefix('-')?;
+        let split = |(at, _)| Some((parse_instant(&ends[..at])?, parse_instant(&ends[at + 1..])?));
+        Some((Some(ends.match_indices('-').find_map(split)?), count))
+    }
 }
 
-/// The stem and the shard count in a shard's name.
-pub fn parse_shard(name: &str) -> Option<(&str, usize)> {
-    let (rest, count) = name.rsplit_once("-of-")?;
-    let (stem, index) = rest.rsplit_once('-')?;
-    let is_number = |text: &str| text.len() >= 5 && text.bytes().all(|byte| byte.is_ascii_digit());
-    (is_number(index) && is_number(count)).then_some((stem, count.parse().ok()?))
+/// Takes only what [`instant`] gives, so that the sink `out-1-2` does not pass for a window of `out`.
+fn parse_instant(text: &str) -> Option<i64> {
+    let time = || text.parse::<NaiveDateTime>().ok().map(|time| time.and_utc().timestamp_millis());
+    text.parse().ok().or_else(time).filter(|millis| instant(*millis) == text)
 }
 
 /// As Python's `isoformat`, or the number itself outside the years that Python has.

@@ -1,14 +1,14 @@
 //! Gives staged files their names. The names depend only on the files given, and each file moves in one step that is
 //! harmless to repeat, so a publication can be run again after a crash, or twice at once.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::io::ErrorKind;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 
 use super::StagedFile;
-use super::names::{Names, parse_shard};
+use super::names::{Names, Window};
 use crate::listing::{File, list};
 use crate::location::split_name;
 use crate::{Error, WriteSpec, local_path, resolve};
@@ -30,22 +30,21 @@ pub async fn publish(spec: &WriteSpec, job: &str, files: &[StagedFile]) -> Resul
     let staged: HashSet<_> = list(&staging, |_: &str| true).await?.into_iter().map(|file| file.url).collect();
     if moves.is_empty() || moves.iter().any(|step| staged.contains(&step.from)) {
         delete(names.marker()).await?;
-        let is_stale = move |name: &str| {
-            parse_shard(name).is_some_and(|(stem, count)| counts.get(stem).is_some_and(|ours| *ours != count))
-        };
-        delete_all(list(names.folder, is_stale).await?).await?;
+        let prefix = names.stem(None);
+        let found = list(names.folder, move |name: &str| name.starts_with(&prefix)).await?;
+        delete_all(superseded(&names, &counts, found)).await?;
     }
     run_all(moves.iter().map(Move::run).collect()).await?;
     Ok(moves.into_iter().map(|step| step.to).collect())
 }
 
-/// The moves, and the number of shards for each stem.
-fn plan(names: &Names, staging: &str, files: &[StagedFile]) -> (Vec<Move>, HashMap<String, usize>) {
+/// The moves, and the number of shards for each window.
+fn plan(names: &Names, staging: &str, files: &[StagedFile]) -> (Vec<Move>, BTreeMap<Window, usize>) {
     let mut windows = BTreeMap::<_, BTreeMap<_, _>>::new();
     for file in files {
         windows.entry(file.window).or_default().extend(file.shards.iter().map(|shard| (&shard.name, shard.size)));
     }
-    let (mut moves, mut counts) = (Vec::new(), HashMap::new());
+    let (mut moves, mut counts) = (Vec::new(), BTreeMap::new());
     for (window, shards) in windows {
         let (stem, count) = (names.stem(window), shards.len());
         moves.extend(shards.into_iter().enumerate().map(|(index, (name, size))| Move {
@@ -53,9 +52,28 @@ fn plan(names: &Names, staging: &str, files: &[StagedFile]) -> (Vec<Move>, HashM
             to: names.shard(&stem, index, count),
             size,
         }));
-        counts.insert(stem, count);
+        counts.insert(window, count);
     }
     (moves, counts)
+}
+
+/// Those of `files` that an earlier run published for a time that this run covers, but never this run's own names.
+fn superseded(names: &Names, counts: &BTreeMap<Window, usize>, mut files: Vec<File>) -> Vec<File> {
+    let span = |window: Window| window.unwrap_or((i64::MIN, i64::MAX));
+    // Each window's start, in order, with the latest end so far.
+    let reach = counts.keys().map(|window| span(*window)).scan(i64::MIN, |latest, (start, end)| {
+        *latest = end.max(*latest);
+        Some((start, *latest))
+    });
+    let reach: Vec<_> = reach.collect();
+    let overlaps = |(start, end): (i64, i64)| {
+        reach[..reach.partition_point(|(ours, _)| *ours < end)].last().is_some_and(|(_, latest)| start < *latest)
+    };
+    files.retain(|file| {
+        let shard = names.parse_shard(split_name(&file.url).1);
+        shard.is_some_and(|(window, count)| counts.get(&window) != Some(&count) && overlaps(span(window)))
+    });
+    files
 }
 
 impl Move {

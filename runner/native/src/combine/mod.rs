@@ -22,6 +22,7 @@ use weirline_model::{
 use weirline_plan::{Collection, Combine};
 
 use self::table::{Folded, Table};
+use crate::BATCH_ROWS;
 use crate::rows::{assemble, emit_in_parts, field};
 
 /// The partial stage lets go of its table at either size, while it still fits in the processor's cache or nearly.
@@ -140,9 +141,13 @@ impl Stage for FinalCombine {
         }
         let mut table = Table::new(&self.combine, self.window_fn);
         for batch in self.arrange(batches)? {
-            let batch = self.spread(batch)?;
-            let (keys, accumulators) = batch.rows.columns().split_at(self.combine.group_by.len());
-            table.add(batch.len(), keys, &batch.windows, accumulators)?;
+            // Each row becomes one for every window over its slice, so only a few are spread at a time.
+            let rows = if overlap == 1 { batch.len() } else { BATCH_ROWS / overlap }.max(1);
+            for offset in (0..batch.len()).step_by(rows) {
+                let batch = self.spread(batch.slice(offset, rows.min(batch.len() - offset))?)?;
+                let (keys, accumulators) = batch.rows.columns().split_at(self.combine.group_by.len());
+                table.add(batch.len(), keys, &batch.windows, accumulators)?;
+            }
         }
 
         let Folded { rows, mut keys, windows, accumulators } = table.finish()?;

@@ -2,7 +2,8 @@ use super::*;
 
 fn render(template: &str) -> Result<String, String> {
     let parameters = [("input", "a&b/*.json"), ("keys", "x,y")].map(|(k, v)| (k.to_owned(), v.to_owned()));
-    crate::render(template, &parameters.into()).map_err(|error| error.to_string())
+    crate::render(&[template, "{% if input and keys %}{% endif %}"].concat(), &parameters.into())
+        .map_err(|error| error.to_string())
 }
 
 #[track_caller]

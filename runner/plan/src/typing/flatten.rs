@@ -6,7 +6,7 @@ use arrow::array::new_null_array;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use indexmap::IndexMap;
 use itertools::Itertools;
-use weirline_expr::{Expr, type_name};
+use weirline_expr::{Expr, shown_name, type_name};
 
 use super::Builder;
 use crate::error::{Error, Result};
@@ -81,9 +81,10 @@ impl Builder<'_> {
 fn conformed(wanted: &Field, input: &Schema) -> Result<Expr, String> {
     match input.field_with_name(wanted.name()) {
         Ok(own) if own.data_type() == wanted.data_type() => Ok(Expr::column(own)),
-        Ok(own) if !own.data_type().is_null() => Expr::column(own)
-            .extend_to(wanted.data_type())
-            .map_err(|error| format!("`{}` differs between the inputs: {}", wanted.name(), error.message)),
+        Ok(own) if !own.data_type().is_null() => Expr::column(own).extend_to(wanted.data_type()).map_err(|error| {
+            let name = shown_name(wanted.name(), input.fields().iter().map(|field| field.name()));
+            format!("`{name}` differs between the inputs: {}", error.message)
+        }),
         _ => Ok(Expr::literal(new_null_array(wanted.data_type(), 1))),
     }
 }
@@ -100,7 +101,10 @@ fn merge_fields(earlier: &Fields, later: &Fields) -> Result<Fields, Clash> {
     for field in earlier.iter().chain(later) {
         let so_far = types.entry(field.name()).or_insert(DataType::Null);
         *so_far = merge(so_far, field.data_type()).map_err(|clash| Clash {
-            path: [field.name(), &clash.path].into_iter().filter(|part| !part.is_empty()).join("."),
+            path: [shown_name(field.name(), earlier.iter().chain(later).map(|field| field.name())), &clash.path]
+                .into_iter()
+                .filter(|part| !part.is_empty())
+                .join("."),
             ..clash
         })?;
     }

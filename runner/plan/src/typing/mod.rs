@@ -14,10 +14,10 @@ use weirline_files::Input;
 pub(crate) use self::flatten::realign_flattens;
 use crate::elements;
 use crate::error::{Error, Result};
-use crate::graph::{Collection, Port, Step, Transform};
+use crate::graph::{Collection, Port, Step, Transform, UNIFY_SCHEMA};
 use crate::names::Names;
 use crate::spec::{Expression, Name, Spec};
-use crate::wiring::Wired;
+use crate::wiring::{Wired, output_is_read};
 
 pub(crate) fn type_steps(
     wired: &[Wired],
@@ -25,11 +25,24 @@ pub(crate) fn type_steps(
     names: &mut Names,
 ) -> Result<Vec<Step>> {
     let mut builder = Builder::new(names);
+    // For each step, a read before it whose types were inferred from no records.
+    let mut unsampled: Vec<Option<&str>> = Vec::new();
     for wired in wired {
-        let inputs = builder.inputs(&wired.inputs, &wired.name, wired.line)?;
+        let blank = wired.inputs.iter().find_map(|port| unsampled[port.step]);
+        let is_blank = found.get(&wired.name).is_some_and(|input| input.lacks_sample());
+        unsampled.push(blank.or(is_blank.then_some(&wired.name)));
+        let explain = |error: Error| match blank {
+            Some(read) => {
+                let advice = "has no records to infer its fields from; declare `schema` on it";
+                Error { message: format!("the input of `{read}` {advice}. Without one: {}", error.message), ..error }
+            }
+            None => error,
+        };
+        let inputs = builder.inputs(&wired.inputs, &wired.name, wired.line).map_err(explain)?;
         let input = inputs.first().map_or_else(|| Arc::new(Schema::empty()), |port| builder.schema(*port).clone());
         let (transform, mut schemas) = type_step(wired, &input, found)
-            .map_err(|error| Error { line: error.line.or(Some(wired.line)), ..error }.in_step(&wired.name))?;
+            .map_err(|error| Error { line: error.line.or(Some(wired.line)), ..error }.in_step(&wired.name))
+            .map_err(explain)?;
         if wired.error_handling.is_some() {
             let element = if inputs.is_empty() { DataType::Utf8 } else { DataType::Struct(input.fields().clone()) };
             schemas.push(error_schema(element));
@@ -82,7 +95,7 @@ impl<'a> Builder<'a> {
     fn inputs(&mut self, original: &[Port], name: &str, line: usize) -> Result<Vec<Port>> {
         let ports = original.iter().map(|port| self.moved(*port)).collect_vec();
         let schema = self.union(&ports, line).map_err(|error| error.in_step(name))?;
-        self.conform(ports, &schema, (name, "UnifySchema"), line)
+        self.conform(ports, &schema, (name, UNIFY_SCHEMA), line)
     }
 }
 
@@ -100,6 +113,9 @@ fn type_step(
             (Transform::Read(spec.clone(), files.clone()), vec![files.schema()])
         }
         Spec::Write(spec) => {
+            if let Some((read, _)) = found.iter().find(|(_, files)| weirline_files::has_output_of(files, spec)) {
+                return Err(output_is_read(wired, read));
+            }
             weirline_files::check_schema(spec, input).map_err(|error| Error::at(wired.line, error.message))?;
             (Transform::Write(spec.clone()), Vec::new())
         }
@@ -136,7 +152,7 @@ fn type_step(
 
 fn field<'a>(name: &Name, input: &'a Schema) -> Result<&'a Field> {
     let known = input.fields().iter().map(|field| field.name().as_str());
-    input.field_with_name(&name.text).map_err(|_| Error::unknown(name.line, "field", &name.text, known))
+    input.field_with_name(&name.text).map_err(|_| Error::unknown_field(name.line, &name.text, known))
 }
 
 fn map_to_fields(

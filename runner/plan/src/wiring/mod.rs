@@ -2,9 +2,8 @@
 
 mod scope;
 
-use std::path::{Component, Path};
-
 use itertools::Itertools;
+use weirline_files::{WriteSpec, same_output, would_read_output};
 use weirline_model::WindowFn;
 
 use self::scope::{Inputs, Member, Output, Reference, Scope};
@@ -44,6 +43,7 @@ pub(crate) fn wire(pipeline: &Node) -> Result<(Vec<Wired>, Names)> {
     wiring.body(&body, "", &[], false)?;
     wiring.check_errors_are_read()?;
     wiring.check_sinks_differ()?;
+    wiring.check_sinks_are_not_read()?;
     Ok((wiring.steps, wiring.names))
 }
 
@@ -310,14 +310,17 @@ impl Wiring {
         self.error_outputs.iter().find(|(port, _)| !is_read(port)).map_or(Ok(()), |(_, error)| Err(error.clone()))
     }
 
+    fn sinks(&self) -> impl Iterator<Item = (&Wired, &WriteSpec)> {
+        self.steps.iter().filter_map(|step| match &step.spec {
+            Spec::Write(sink) => Some((step, sink)),
+            _ => None,
+        })
+    }
+
     /// Two sinks with one path would publish files of the same names.
     fn check_sinks_differ(&self) -> Result<()> {
-        let mut sinks = std::collections::HashMap::new();
-        for step in &self.steps {
-            let Spec::Write(sink) = &step.spec else { continue };
-            let path = Path::new(sink.path.strip_prefix("file://").unwrap_or(&sink.path));
-            let parts = path.components().filter(|part| *part != Component::CurDir).collect_vec();
-            if let Some(first) = sinks.insert((parts, sink.path.ends_with('/')), step) {
+        for (index, (step, sink)) in self.sinks().enumerate() {
+            if let Some((first, _)) = self.sinks().take(index).find(|(_, earlier)| same_output(earlier, sink)) {
                 let message = format!(
                     "`{}` on line {} also writes to `{}`; change one path, or give one sink both inputs",
                     first.name, first.line, sink.path
@@ -327,6 +330,27 @@ impl Wiring {
         }
         Ok(())
     }
+
+    fn check_sinks_are_not_read(&self) -> Result<()> {
+        for read in &self.steps {
+            let Spec::Read(source) = &read.spec else { continue };
+            let is_read = |(step, sink): &(&Wired, &WriteSpec)| {
+                would_read_output(source, sink, step.window_fn != WindowFn::Global)
+            };
+            if let Some((step, _)) = self.sinks().find(is_read) {
+                return Err(output_is_read(step, &read.name));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn output_is_read(sink: &Wired, read: &str) -> Error {
+    let message = format!(
+        "its files match the path of `{read}`, so each run would read the output of the last; write to another \
+         folder, or narrow the read's path"
+    );
+    Error::at(sink.line, message).in_step(&sink.name)
 }
 
 fn check_count(line: usize, count: usize) -> Result<()> {

@@ -33,11 +33,13 @@ fn is_integer(number: &str) -> bool {
 /// The cells that a column has had.
 #[derive(Default)]
 pub struct Seen {
-    any: bool,
-    not_boolean: bool,
-    not_integer: bool,
-    not_float: bool,
+    booleans: usize,
+    numbers: usize,
+    strings: usize,
+    has_code: bool,
     has_fraction: bool,
+    beyond_integer: bool,
+    beyond_float: bool,
 }
 
 impl Seen {
@@ -46,20 +48,28 @@ impl Seen {
         if cell.is_empty() {
             return;
         }
-        self.any = true;
-        self.not_boolean |= boolean(cell).is_none();
-        self.not_integer |= is_code(cell) || cell.parse::<i64>().is_err();
-        self.not_float |= is_code(cell) || float(cell).is_none();
-        self.has_fraction |= !is_integer(cell);
+        self.has_code |= is_code(cell);
+        let fits_float = float(cell).is_some();
+        if boolean(cell).is_some() {
+            self.booleans += 1;
+        } else if fits_float || (is_integer(cell) && cell.parse::<f64>().is_ok()) {
+            self.numbers += 1;
+            self.has_fraction |= !is_integer(cell);
+            self.beyond_integer |= cell.parse::<i64>().is_err();
+            self.beyond_float |= !fits_float;
+        } else {
+            self.strings += 1;
+        }
     }
 
-    /// A column with no values in the sample is a string, which holds whatever comes later.
+    /// The commonest kind, as in JSON, so that a stray `n/a` is a bad record and does not turn numbers into text. A
+    /// column with no values in the sample is a string, which holds whatever comes later.
     pub fn kind(&self) -> Type {
-        match self {
-            Self { any: false, .. } => Type::String,
-            Self { not_boolean: false, .. } => Type::Boolean,
-            Self { not_integer: false, .. } => Type::Integer,
-            Self { not_float: false, has_fraction: true, .. } => Type::Float,
+        match self.numbers.max(self.booleans).max(self.strings) {
+            most if most == 0 || self.has_code => Type::String,
+            most if most == self.numbers && !self.beyond_integer => Type::Integer,
+            most if most == self.numbers && self.has_fraction && !self.beyond_float => Type::Float,
+            most if most == self.booleans => Type::Boolean,
             _ => Type::String,
         }
     }

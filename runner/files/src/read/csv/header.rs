@@ -17,6 +17,7 @@ const ROWS_COMPARED: usize = 20;
 pub struct Header {
     pub url: String,
     pub options: CsvOptions,
+    pub(super) dialect: Dialect,
     /// Empty if the file has no records.
     pub names: Arc<[String]>,
     /// Where the rows start.
@@ -30,7 +31,7 @@ impl Header {
             let head = file.read(0..length).await?;
             let start = lines::text_start(file, &head)?;
             let is_whole = file.size <= length;
-            let (_, last) = Dialect::new(options).advance(State::RecordStart, &head[start..]);
+            let (_, last) = Dialect::new(options, false).advance(State::RecordStart, &head[start..]);
             let records = if is_whole { &head[..] } else { &head[..start + last.unwrap_or(0)] };
             let header = Self::parse(&file.url, records, start, options, known)?;
             if is_whole || !header.names.is_empty() {
@@ -42,11 +43,15 @@ impl Header {
     }
 
     fn parse(url: &str, bytes: &[u8], mut at: usize, options: &CsvOptions, known: &Members) -> Result<Self, Error> {
-        let mut tokenizer = Tokenizer::new(Dialect::new(options), true);
+        let mut trial = Tokenizer::new(Dialect::new(options, true), true);
+        let padded = trial.next(bytes, &mut { at }).is_some_and(|line| trial.is_padded(&bytes[line]));
+        let dialect = Dialect::new(options, padded);
+        let mut tokenizer = Tokenizer::new(dialect, true);
         let Some(range) = tokenizer.next(bytes, &mut at) else {
             return Ok(Self {
                 url: url.to_owned(),
                 options: options.clone(),
+                dialect,
                 names: Arc::default(),
                 end: bytes.len() as u64,
             });
@@ -78,7 +83,7 @@ impl Header {
                 return Err(Error::cannot("read", url, format!("it has a column `{name}`; change `filename_column`")));
             }
         }
-        Ok(Self { url: url.to_owned(), options: options.clone(), names, end })
+        Ok(Self { url: url.to_owned(), options: options.clone(), dialect, names, end })
     }
 
     /// Refuses a header that has none of the `known` names, as it is likely to be a row.
@@ -91,7 +96,7 @@ impl Header {
     }
 
     pub fn tokenizer(&self) -> Tokenizer {
-        Tokenizer::new(Dialect::new(&self.options), self.names.len() > 1)
+        Tokenizer::new(self.dialect, self.names.len() > 1)
     }
 }
 

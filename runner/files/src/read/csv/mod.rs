@@ -7,6 +7,8 @@ mod syntax;
 
 use std::ops::Range;
 
+use weirline_expr::{looks_like_name, suggest};
+
 pub use self::header::Header;
 pub use self::split::fetch;
 use self::syntax::Tokenizer;
@@ -15,7 +17,7 @@ use super::records::{Cause, Fault, Parse, Piece, Projection};
 use crate::Error;
 use crate::types::{Members, Type};
 
-/// Each column takes the narrowest type that holds all of its values, and the columns are those of all the headers.
+/// Each column takes its commonest kind of value, and the columns are those of all the headers.
 pub fn infer(sample: &[(Piece, Header)]) -> Result<Members, Error> {
     let first = sample.iter().map(|(_, header)| &header.names).find(|names| !names.is_empty());
     let first = first.into_iter().flat_map(|names| names.iter()).map(|name| (name.clone(), Type::Null)).collect();
@@ -40,6 +42,21 @@ pub fn infer(sample: &[(Piece, Header)]) -> Result<Members, Error> {
         }
     }
     Ok(seen.into_iter().map(|(name, seen)| (name.clone(), seen.kind())).collect())
+}
+
+/// Refuses a declared column that is in none of the input's `headers`, as it would only ever be null.
+pub fn check_declared(declared: &Members, headers: &[&Header]) -> Result<(), Error> {
+    let names: indexmap::IndexSet<_> =
+        headers.iter().flat_map(|header| header.names.iter().map(String::as_str)).collect();
+    let is_added = |name: &String| headers.iter().any(|header| header.options.filename_column.as_ref() == Some(name));
+    let missing = declared.keys().find(|name| !names.contains(name.as_str()) && !is_added(name));
+    let Some(missing) = missing.filter(|_| !names.is_empty()) else { return Ok(()) };
+    let unused = names.into_iter().filter(|name| !declared.contains_key(*name) && looks_like_name(name));
+    let advice = match suggest(missing, unused) {
+        Some(close) => format!("did you mean `{close}`?"),
+        None => "spell it as the header does, or remove it".to_owned(),
+    };
+    Err(Error::new(format!("the read's `schema` has the column `{missing}`, which no file's header has; {advice}")))
 }
 
 pub struct Parser {

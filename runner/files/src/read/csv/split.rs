@@ -24,7 +24,7 @@ pub async fn fetch(file: &File, header: &Header, range: Range<u64>) -> Result<Pi
     if offset >= end {
         return Ok(Piece::default());
     }
-    let dialect = Dialect::new(&header.options);
+    let dialect = header.dialect;
     let (state, bytes) = futures::try_join!(state_at(file, header, offset), file.read(offset..end + LOOKAHEAD))?;
     let owned = (end - offset) as usize;
     let (Some(first), (_, Some(last))) =
@@ -56,13 +56,13 @@ fn check_lengths(file: &File, dialect: Dialect, piece: &Piece) -> Result<(), Err
 
 async fn state_at(file: &File, header: &Header, offset: u64) -> Result<State, Error> {
     use State::*;
-    let dialect = Dialect::new(&header.options);
+    let dialect = header.dialect;
     let mut distance = LOOKAHEAD;
     loop {
         let from = offset.saturating_sub(distance).max(header.end);
         let states: &[State] = match from == header.end {
             true => &[RecordStart],
-            false => &[RecordStart, FieldStart, Unquoted, Quoted, AfterQuote, Comment],
+            false => &[RecordStart, FieldStart, Padding, Unquoted, Quoted, AfterQuote, Comment],
         };
         // Each run's state, and where its record started at the latest.
         let mut runs: Vec<_> = states.iter().map(|state| (*state, from)).collect();

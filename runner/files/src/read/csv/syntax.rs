@@ -13,6 +13,8 @@ use crate::read::records::Fault;
 pub enum State {
     RecordStart,
     FieldStart,
+    /// In the spaces after a delimiter, in a file that has them.
+    Padding,
     Unquoted,
     Quoted,
     /// After a quote that either closes a field or is the first of a pair.
@@ -26,11 +28,13 @@ use State::*;
 pub struct Dialect {
     delimiter: u8,
     comment: Option<u8>,
+    /// Whether spaces after a delimiter belong to it, as in `name, city`.
+    padded: bool,
 }
 
 impl Dialect {
-    pub fn new(options: &CsvOptions) -> Self {
-        Self { delimiter: options.delimiter, comment: options.comment }
+    pub fn new(options: &CsvOptions, padded: bool) -> Self {
+        Self { delimiter: options.delimiter, comment: options.comment, padded }
     }
 
     #[inline]
@@ -41,7 +45,8 @@ impl Dialect {
             (_, b'\n' | b'\r') => RecordStart,
             (Comment, _) => Comment,
             _ if byte == self.delimiter => FieldStart,
-            (RecordStart | FieldStart | AfterQuote, b'"') => Quoted,
+            (FieldStart | Padding, b' ') if self.padded => Padding,
+            (RecordStart | FieldStart | Padding | AfterQuote, b'"') => Quoted,
             (RecordStart, _) if Some(byte) == self.comment => Comment,
             _ => Unquoted,
         }
@@ -135,6 +140,12 @@ impl Tokenizer {
         self.ends.len()
     }
 
+    /// Whether the last record has a space after its delimiters, wherever a field is not empty.
+    pub fn is_padded(&self, record: &[u8]) -> bool {
+        let mut starts = self.ends.windows(2).filter_map(|ends| record[ends[0] + 1..ends[1]].first()).peekable();
+        starts.peek().is_some() && starts.all(|byte| *byte == b' ')
+    }
+
     /// The last record as text, if it is well formed and has `width` fields.
     pub fn check<'a>(&self, record: &'a [u8], width: usize) -> Result<&'a str, Fault> {
         if self.misquoted {
@@ -155,6 +166,7 @@ impl Tokenizer {
     pub fn field<'a>(&self, record: &'a str, index: usize) -> Cow<'a, str> {
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before] + 1);
         let field = &record[start..self.ends[index]];
+        let field = if self.dialect.padded && index > 0 { field.trim_start_matches(' ') } else { field };
         match field.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
             Some(inner) if inner.contains('"') => inner.replace("\"\"", "\"").into(),
             Some(inner) => inner.into(),
