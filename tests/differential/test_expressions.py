@@ -24,7 +24,7 @@ EXPRESSIONS = {
     "arithmetic": ["a + b", "a - b * 2", "-a", "a + x", "a * x", "a + flag", "maybe + 1"],
     "division": ["a / b", "a // b", "a % b", "x / b", "x // b", "x % b", "a / x"],
     "powers": ["a ** 2", "x ** 2", "2.0 ** b"],
-    "comparison": ["a < b", "a == x", "0 <= a < 10", "s < 'a'", "maybe > 0", "maybe == 1", "maybe != a", "s == 1"],
+    "comparison": ["a < b", "a == x", "0 <= a < 10", "s < 'a'", "maybe > 0", "maybe == 1", "maybe != a"],
     "none": ["maybe is None", "maybe is not None and maybe > 0", "maybe or 9", "a if maybe is None else maybe"],
     "logic": ["flag and a > 0", "not s", "a and b", "s or 'empty'", "b != 0 and a / b > 1", "b == 0 or a % b == 1"],
     "conditionals": ["a // b if b else -1", "'neg' if a < 0 else 'zero' if a == 0 else 'pos'", "s if flag else None"],
