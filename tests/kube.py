@@ -16,7 +16,6 @@ from typing import Any
 import images
 from helpers import ROOT, Row, chain, step, wait_until
 
-OPERATOR_NAMESPACE = "weirline-test"
 TOOLBOX = "weirline.test/toolbox:1"
 SMALL_PIPELINE = chain(step("Create", elements=[{"n": 1}, {"n": 2}]), step("WriteToJson", path="out/rows"))
 
@@ -168,9 +167,9 @@ class Namespace:
 
 
 @contextmanager
-def namespace(name: str | None = None) -> Iterator[Namespace]:
+def namespace() -> Iterator[Namespace]:
     """A new namespace that enforces the `restricted` Pod Security level, and is deleted afterwards."""
-    made = Namespace(name or f"weirline-test-{uuid.uuid4().hex[:8]}")
+    made = Namespace(f"weirline-test-{uuid.uuid4().hex[:8]}")
     metadata = {"name": made.name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
     made.kubectl("create", "-f", "-", input={"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
     try:
@@ -200,7 +199,7 @@ def installed(bin_dir: Path, scratch: Path, values: Row) -> Iterator[Namespace]:
     for archive in images.write_product(bin_dir, scratch, images.REGISTRY, images.workspace_version()):
         load_image(archive)
     load_image(images.write_toolbox(scratch / "toolbox.tar", TOOLBOX))
-    with namespace(OPERATOR_NAMESPACE) as operator:
+    with namespace() as operator:
         deploy(operator, values)
         try:
             yield operator

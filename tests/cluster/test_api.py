@@ -3,7 +3,7 @@
 import pytest
 
 from helpers import ROOT
-from kube import OPERATOR_NAMESPACE, SMALL_PIPELINE, job
+from kube import SMALL_PIPELINE, job
 
 # A wrong job, and what its refusal must hold.
 INVALID = {
@@ -77,7 +77,7 @@ def test_the_values_schema_refuses_a_misspelt_key(operator):
     ],
 )
 def test_the_operator_has_only_the_rights_it_needs(operator, request_, answer):
-    account = f"system:serviceaccount:{OPERATOR_NAMESPACE}:weirline-operator"
+    account = f"system:serviceaccount:{operator.name}:weirline-operator"
     assert (
         operator.call("auth", "can-i", *request_.split(), "--all-namespaces", "--as", account).stdout.strip() == answer
     )
