@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::unbounded_channel;
 use weirline_control::TlsConfig;
 use weirline_engine::{self as engine, Dataflow};
-use weirline_model::{Share, Snapshot, State};
-use weirline_native::Environment;
+use weirline_harness::FnApi;
+use weirline_model::{Environment, Node, Share, Snapshot, State};
+use weirline_plan::{Graph, Transform};
 use weirline_state::{Checkpoint, JobStore, KeyedState, StageCheckpoint};
 
 use crate::link::Link;
@@ -60,14 +61,16 @@ pub async fn run(AttemptArgs { seat }: AttemptArgs) -> anyhow::Result<()> {
     };
 
     let (sender, mut events) = unbounded_channel();
-    let threads = start.threads;
-    let build = move |share| weirline_native::lower(&graph, &Thread { start: &start, store: &store, share });
-    let dataflow = Dataflow::start(peers, threads, build, sender).context("cannot start the dataflow")?;
+    let (threads, lockstep) = (start.threads, graph.test_events().is_some());
+    let fn_api: Option<FnApi> = None;
+    let build = move |share| lower(&graph, &Thread { start: &start, store: &store, share }, fn_api.as_ref());
+    let dataflow = Dataflow::start(peers, threads, lockstep, build, sender).context("cannot start the dataflow")?;
     loop {
         tokio::select! {
             Some(event) = events.recv() => coordinator.send(translate(event)),
             directive = coordinator.receive() => match directive {
                 Some(Directive::Barrier) => dataflow.barrier(),
+                Some(Directive::Committed) => dataflow.committed(),
                 Some(other) => bail!("unexpected directive {other:?}"),
                 None => return Ok(()),
             },
@@ -91,12 +94,27 @@ fn translate(event: engine::Event) -> Event {
             let stages = stages.into_iter().map(|(name, counts, state)| (name, StageCheckpoint { state, counts }));
             Event::Snapshot(Checkpoint { stages: stages.collect() })
         }
+        engine::Event::CheckpointWanted { epoch } => Event::CheckpointWanted(epoch),
         engine::Event::Finished => Event::Finished,
         engine::Event::Failed { step, error } => Event::StepFailed { step, error },
         engine::Event::PeerLost { peer, error } => {
             Event::PeerLost(format!("lost its connection to worker {peer}: {error}"))
         }
     }
+}
+
+/// `fn_api` is there if any step is portable.
+fn lower(graph: &Graph, thread: &Thread, fn_api: Option<&FnApi>) -> Vec<Node> {
+    let (mut nodes, mut node_of_step) = (Vec::new(), Vec::new());
+    for step in &graph.steps {
+        let inputs = step.inputs.iter().map(|port| (node_of_step[port.step], port.output)).collect();
+        match (&step.transform, fn_api) {
+            (Transform::Portable(_), Some(fn_api)) => weirline_harness::lower(graph, step, inputs, thread, fn_api, &mut nodes),
+            _ => weirline_native::lower(graph, step, inputs, thread, &mut nodes),
+        }
+        node_of_step.push(nodes.len() - 1);
+    }
+    nodes
 }
 
 struct Thread<'a> {
@@ -106,6 +124,10 @@ struct Thread<'a> {
 }
 
 impl Environment for Thread<'_> {
+    fn share(&self) -> Share {
+        self.share
+    }
+
     fn state(&self, step: &str) -> Box<dyn State> {
         let empty = Snapshot::default();
         let snapshot = self.start.checkpoint.stages.get(step).map_or(&empty, |stage| &stage.state);

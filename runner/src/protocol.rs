@@ -26,6 +26,8 @@ pub enum Directive {
     Connect(Vec<Option<SocketAddr>>),
     /// Answered with an [`Event::Snapshot`] from each thread.
     Barrier,
+    /// The checkpoint of the last barrier is committed.
+    Committed,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -48,6 +50,8 @@ pub enum Event {
         stages: Vec<(String, Counts)>,
     },
     Snapshot(Checkpoint),
+    /// A stage is waiting for the barrier that will end this epoch.
+    CheckpointWanted(u64),
     /// All workers have done all their work.
     Finished,
     StepFailed {

@@ -28,6 +28,7 @@ pub fn render(source: &PipelineSource, parameters: &BTreeMap<String, String>) ->
         PipelineSource::Yaml(text) => text.clone(),
         PipelineSource::YamlFile(path) => std::fs::read_to_string(path)
             .map_err(|error| invalid(None, None, &format!("cannot read {} as UTF-8 text: {error}", path.display())))?,
+        PipelineSource::Program { .. } => return Err(invalid(None, None, "a program is not Beam YAML")),
     };
     Ok(weirline_plan::render(&template, parameters)?)
 }

@@ -27,7 +27,7 @@ pub const MAX_FAILURES: u32 = 4;
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct WorkerConfig {
     pub pipeline: PipelineSource,
-    /// Jinja variables.
+    /// Jinja variables, or a program's options.
     pub parameters: BTreeMap<String, String>,
     /// Where this run of the job keeps its state. No other run may use it.
     pub storage_url: String,
@@ -41,6 +41,20 @@ pub struct WorkerConfig {
     /// The pod's volume mounts. A local sink must lie on one that is durable.
     pub mounts: Vec<Mount>,
     pub tls: TlsConfig,
+    /// Present if the pod has a container with a Beam SDK.
+    #[serde(default)]
+    pub sdk: Option<SdkContainer>,
+}
+
+/// The container that runs the graph image under `weirline-agent serve`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SdkContainer {
+    /// Where the agent listens.
+    pub socket: PathBuf,
+    /// What the pod has, against which a pipeline's resource hints are checked.
+    pub memory_bytes: u64,
+    pub accelerators: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +64,9 @@ pub enum PipelineSource {
     Yaml(String),
     /// A file that holds it. Only worker 0 reads it.
     YamlFile(PathBuf),
+    /// A Beam program, which gets `args` and then each parameter as `--name=value`. Without a `command`, the graph
+    /// image is a Flex Template.
+    Program { command: Vec<String>, args: Vec<String> },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,6 +6,8 @@
 //!
 //! A barrier starts a new epoch, and closes the clock until the probe is in that epoch too. So no stage ever sees
 //! input or a watermark from after a barrier before it has taken its snapshot, and nothing needs to be set aside.
+//!
+//! In lockstep, which is for TestStream, a tick is a step instead, and ends when every stage has done all that it can.
 
 use std::time::{Duration, Instant};
 
@@ -32,28 +34,34 @@ impl Tick {
 pub(crate) struct Clock {
     pub tick: Tick,
     pub open: bool,
+    pub lockstep: bool,
+    /// How many checkpoints have been committed.
+    pub committed: u64,
     /// When `tick` began. Ticks keep a fixed rate, or threads would drift apart and wait for each other needlessly.
     began: Instant,
 }
 
 impl Clock {
-    pub fn new(now: Instant) -> Self {
-        Self { tick: Tick(0), open: true, began: now }
+    pub fn new(now: Instant, lockstep: bool) -> Self {
+        Self { tick: Tick(0), open: true, lockstep, committed: 0, began: now }
     }
 
     /// The clock at `now`, after `barriers` barriers were started and with all ticks before `probe` processed.
     pub fn advance(self, now: Instant, barriers: u64, probe: Tick) -> Self {
         let tick = self.tick.max(Tick::first_of(barriers));
         if probe.epoch() < tick.epoch() {
-            return Self { tick, open: false, began: now };
+            return Self { tick, open: false, began: now, ..self };
+        }
+        if self.lockstep {
+            return Self { tick: tick.max(Tick(probe.0 + 1)), open: true, ..self };
         }
         let elapsed = (now.saturating_duration_since(self.began).as_micros() / TICK.as_micros()) as u32;
         let (due, limit) = (Tick(tick.0 + u64::from(elapsed)), Tick(probe.0 + WINDOW));
         if due <= limit {
-            Self { tick: due, open: true, began: self.began + TICK * elapsed }
+            Self { tick: due, open: true, began: self.began + TICK * elapsed, ..self }
         } else {
             // Lost time is not made up. The next tick is due at once, so the clock opens as soon as the probe moves.
-            Self { tick: limit, open: false, began: now - TICK }
+            Self { tick: limit, open: false, began: now - TICK, ..self }
         }
     }
 }
@@ -65,7 +73,7 @@ mod tests {
     #[test]
     fn ticks_keep_their_rate_when_the_thread_looks_late() {
         let start = Instant::now();
-        let clock = Clock::new(start).advance(start + TICK * 5 / 2, 0, Tick(0)).advance(start + TICK * 3, 0, Tick(0));
+        let clock = Clock::new(start, false).advance(start + TICK * 5 / 2, 0, Tick(0)).advance(start + TICK * 3, 0, Tick(0));
         assert_eq!((clock.tick, clock.open), (Tick(3), true));
     }
 
@@ -73,7 +81,7 @@ mod tests {
     fn a_lagging_probe_closes_the_clock_until_it_moves() {
         let start = Instant::now();
         let later = start + TICK * 500;
-        let stalled = Clock::new(start).advance(later, 0, Tick(2)).advance(later, 0, Tick(2));
+        let stalled = Clock::new(start, false).advance(later, 0, Tick(2)).advance(later, 0, Tick(2));
         assert_eq!((stalled.tick, stalled.open), (Tick(2 + WINDOW), false));
         let resumed = stalled.advance(later, 0, Tick(3));
         assert_eq!((resumed.tick, resumed.open), (Tick(3 + WINDOW), true));
@@ -82,7 +90,7 @@ mod tests {
     #[test]
     fn a_barrier_closes_the_clock_until_every_thread_has_passed_it() {
         let start = Instant::now();
-        let waiting = Clock::new(start).advance(start, 1, Tick(0)).advance(start + TICK * 9, 1, Tick(7));
+        let waiting = Clock::new(start, false).advance(start, 1, Tick(0)).advance(start + TICK * 9, 1, Tick(7));
         assert_eq!((waiting.tick, waiting.open), (Tick::first_of(1), false));
         assert!(waiting.advance(start + TICK * 9, 1, Tick::first_of(1)).open);
     }

@@ -36,6 +36,8 @@ pub enum Event {
     Snapshot {
         stages: Vec<(String, Counts, Snapshot)>,
     },
+    /// A stage is waiting for the barrier that will end `epoch`.
+    CheckpointWanted { epoch: u64 },
     /// Every stage on every thread of the job has emitted all that it will. The next barrier is the final one.
     Finished,
     Failed {
@@ -49,9 +51,17 @@ pub enum Event {
     },
 }
 
+/// What the owner of a dataflow tells its threads.
+#[derive(Default)]
+struct Signals {
+    lockstep: bool,
+    barriers: AtomicU64,
+    committed: AtomicU64,
+}
+
 /// This process's threads of a job.
 pub struct Dataflow {
-    barriers: Arc<AtomicU64>,
+    signals: Arc<Signals>,
     threads: Vec<std::thread::Thread>,
 }
 
@@ -61,6 +71,7 @@ impl Dataflow {
     pub fn start(
         peers: Vec<Option<Connection>>,
         threads: usize,
+        lockstep: bool,
         build: impl Fn(Share) -> Vec<Node> + Send + Sync + 'static,
         events: UnboundedSender<Event>,
     ) -> io::Result<Self> {
@@ -71,27 +82,36 @@ impl Dataflow {
         let (builders, network) =
             initialize_networking_from_sockets(local, sockets.collect(), process, threads, hooks)?;
 
-        let barriers = Arc::new(AtomicU64::new(0));
-        let (runtime, requested) = (tokio::runtime::Handle::current(), Arc::clone(&barriers));
+        let signals = Arc::new(Signals { lockstep, ..Signals::default() });
+        let (runtime, shared) = (tokio::runtime::Handle::current(), Arc::clone(&signals));
         let builders = builders.into_iter().map(AllocatorBuilder::Tcp).collect();
         let guards: WorkerGuards<()> =
             execute_from(builders, Box::new(network), WorkerConfig::default(), move |worker| {
                 let _runtime = runtime.enter();
                 let nodes = build(Share { index: worker.index(), threads: worker.peers() });
-                thread::run(worker, nodes, &requested, &events)
+                thread::run(worker, nodes, &shared, &events)
             })
             .map_err(io::Error::other)?;
 
         let threads = guards.guards().iter().map(|guard| guard.thread().clone()).collect();
         // Dropping the guards would wait for threads that never end.
         std::mem::forget(guards);
-        Ok(Self { barriers, threads })
+        Ok(Self { signals, threads })
     }
 
     /// Starts a barrier, which completes once every worker has started it. Each thread then sends an
     /// [`Event::Snapshot`], and only after all of those may the next one start.
     pub fn barrier(&self) {
-        self.barriers.fetch_add(1, Ordering::Relaxed);
+        self.signal(&self.signals.barriers);
+    }
+
+    /// Tells the stages that the checkpoint of the last barrier is committed.
+    pub fn committed(&self) {
+        self.signal(&self.signals.committed);
+    }
+
+    fn signal(&self, count: &AtomicU64) {
+        count.fetch_add(1, Ordering::Relaxed);
         self.threads.iter().for_each(std::thread::Thread::unpark);
     }
 }

@@ -17,7 +17,7 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::{Scope, Stream};
 use timely::order::Product;
 use timely::scheduling::{Activator, SyncActivator};
-use weirline_model::{Batch, Counts, Node, Output, Snapshot, Stage, StageError, Timestamp};
+use weirline_model::{Batch, Counts, Node, Now, Output, Snapshot, Stage, StageError, Timestamp};
 
 use crate::clock::{Clock, Tick};
 use crate::exchange::{ByKeyGroup, Parcel};
@@ -53,6 +53,7 @@ pub(crate) struct Outbox {
     pub counts: Counts,
     pub snapshot: Option<(Counts, Snapshot)>,
     pub error: Option<StageError>,
+    pub wants_checkpoint: bool,
 }
 
 pub(crate) struct Handle {
@@ -161,18 +162,22 @@ impl Driver {
     /// Does what can be done now, but produces only once, so that downstream takes each batch while it is in the
     /// processor's cache. Returns whether there is more to produce.
     fn run(&mut self, upstream: Bound, clock: Clock, emit: &mut impl FnMut(usize, Batch)) -> bool {
+        let reached = upstream.tick.min(clock.tick);
+        if clock.lockstep && reached <= self.time.tick {
+            return false;
+        }
         let mut produced = false;
         loop {
-            let queued = self.queue.iter().fold(upstream, |bound, (time, _)| bound.meet(*time));
-            let input = Bound { tick: queued.tick.min(clock.tick), ..queued };
+            let input = self.queue.iter().fold(Bound { tick: reached, ..upstream }, |bound, (time, _)| bound.meet(*time));
             let at_barrier = input.tick.epoch() > self.time.tick.epoch();
+            let now = Now { watermark: input.watermark, committed: clock.committed, step: clock.lockstep.then_some(reached.0) };
             match std::mem::replace(&mut self.work, Work::Failed) {
                 Work::Failed => return false,
                 Work::Waiting { mut call, holds_tick } => {
                     match call.poll_unpin(&mut Context::from_waker(&self.waker)) {
                         Poll::Ready(returned) => self.complete(returned, emit),
                         Poll::Pending => {
-                            if !holds_tick && !at_barrier {
+                            if !holds_tick && !at_barrier && !clock.lockstep {
                                 self.time.tick = input.tick;
                             }
                             self.work = Work::Waiting { call, holds_tick };
@@ -181,28 +186,29 @@ impl Driver {
                     }
                 }
                 Work::Idle(stage) => {
-                    if !at_barrier {
+                    let ready = stage.is_ready(now);
+                    if !(at_barrier || clock.lockstep && ready) {
                         let watermark = input.watermark.min(stage.hold()).max(self.time.watermark);
                         self.time = Bound { tick: input.tick, watermark };
                     }
-                    let may_produce = clock.open && stage.hold() < input.watermark;
                     if let Some((_, batch)) = self.queue.pop_front() {
-                        self.start(stage, Call::Process(Box::new(batch)));
+                        self.start(stage, Call::Process(Box::new(batch)), now);
                     } else if at_barrier {
-                        self.start(stage, Call::Checkpoint);
-                    } else if may_produce && !produced {
+                        self.start(stage, Call::Checkpoint, now);
+                    } else if ready && clock.open && !produced {
                         produced = true;
-                        self.start(stage, Call::Produce);
+                        self.start(stage, Call::Produce, now);
                     } else {
+                        self.outbox.borrow_mut().wants_checkpoint = stage.wants_checkpoint(now);
                         self.work = Work::Idle(stage);
-                        return may_produce;
+                        return ready && clock.open;
                     }
                 }
             }
         }
     }
 
-    fn start(&mut self, mut stage: Box<dyn Stage>, call: Call) {
+    fn start(&mut self, mut stage: Box<dyn Stage>, call: Call, now: Now) {
         if let Call::Process(batch) = &call {
             self.outbox.borrow_mut().counts.input += batch.len() as u64;
         }
@@ -210,8 +216,8 @@ impl Driver {
         let call = async move {
             let mut output = Output::default();
             let result = match call {
-                Call::Process(batch) => stage.process(*batch, &mut output).await.map(|()| None),
-                Call::Produce => stage.produce(&mut output).await.map(|()| None),
+                Call::Process(batch) => stage.process(*batch, now, &mut output).await.map(|()| None),
+                Call::Produce => stage.produce(now, &mut output).await.map(|()| None),
                 Call::Checkpoint => stage.checkpoint(&mut output).await.map(Some),
             };
             (stage, output, result)
@@ -230,6 +236,7 @@ impl Driver {
             emit(port, batch);
         }
         if let Some(snapshot) = snapshot {
+            outbox.wants_checkpoint = false;
             outbox.snapshot = Some((outbox.counts.clone(), snapshot));
             self.time.tick = Tick::first_of(self.time.tick.epoch() + 1);
         }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use timely::dataflow::ProbeHandle;
@@ -11,34 +11,36 @@ use timely::worker::Worker;
 use tokio::sync::mpsc::UnboundedSender;
 use weirline_model::{Node, Timestamp};
 
-use crate::Event;
 use crate::clock::{Clock, TICK};
 use crate::operator::{self, Bound, Edge, Handle, Time};
+use crate::{Event, Signals};
 
 const COUNTS_INTERVAL: Duration = Duration::from_millis(250);
 
-pub(crate) fn run(worker: &mut Worker, nodes: Vec<Node>, barriers: &AtomicU64, events: &UnboundedSender<Event>) -> ! {
+pub(crate) fn run(worker: &mut Worker, nodes: Vec<Node>, signals: &Signals, events: &UnboundedSender<Event>) -> ! {
     // Nobody listens once the process is on its way out.
     let send = |event| drop(events.send(event));
-    let clock = Rc::new(Cell::new(Clock::new(Instant::now())));
+    let clock = Rc::new(Cell::new(Clock::new(Instant::now(), signals.lockstep)));
     let probe = ProbeHandle::new();
     let operators = build(worker, nodes, &clock, &probe);
     let (mut counted_at, mut started, mut finished) = (Instant::now(), false, false);
+    let mut asked = None;
     loop {
         worker.step_or_park(Some(TICK));
 
         let now = Instant::now();
         let processed = probe.with_frontier(|frontier| Bound::of(frontier.iter()));
         let before = clock.get();
-        let after = before.advance(now, barriers.load(Ordering::Relaxed), processed.tick);
+        let mut after = before.advance(now, signals.barriers.load(Ordering::Relaxed), processed.tick);
+        after.committed = signals.committed.load(Ordering::Relaxed);
         clock.set(after);
-        if (before.tick, before.open) != (after.tick, after.open) {
+        if (before.tick, before.open, before.committed) != (after.tick, after.open, after.committed) {
             operators.iter().for_each(|operator| operator.activator.activate());
         }
 
         for operator in &operators {
             if let Some(error) = operator.outbox.borrow_mut().error.take() {
-                send(Event::Failed { step: operator.step.clone(), error });
+                send(Event::Failed { step: error.step.clone().unwrap_or_else(|| operator.step.clone()), error });
             }
         }
         if operators.iter().all(|operator| operator.outbox.borrow().snapshot.is_some()) {
@@ -47,6 +49,12 @@ pub(crate) fn run(worker: &mut Worker, nodes: Vec<Node>, barriers: &AtomicU64, e
                 Some((operator.name.clone(), counts, snapshot))
             };
             send(Event::Snapshot { stages: operators.iter().filter_map(take).collect() });
+        }
+        // A stage that has not passed the last barrier yet may be asking for that one.
+        let epoch = after.tick.epoch();
+        if processed.tick.epoch() == epoch && asked < Some(epoch) && operators.iter().any(|operator| operator.outbox.borrow().wants_checkpoint) {
+            asked = Some(epoch);
+            send(Event::CheckpointWanted { epoch });
         }
         if !started && records_read(&operators) > 0 {
             started = true;

@@ -12,7 +12,7 @@ use crate::{Batch, Snapshot, Timestamp};
 #[async_trait(?Send)]
 pub trait Stage {
     /// Takes a batch from upstream. A source gets none.
-    async fn process(&mut self, _batch: Batch, _output: &mut Output) -> Result<(), StageError> {
+    async fn process(&mut self, _batch: Batch, _now: Now, _output: &mut Output) -> Result<(), StageError> {
         Ok(())
     }
 
@@ -21,9 +21,19 @@ pub trait Stage {
         Timestamp::MAX
     }
 
+    /// Whether it has something to produce. It is asked at least once in each tick.
+    fn is_ready(&self, now: Now) -> bool {
+        self.hold() < now.watermark
+    }
+
+    /// Whether it is waiting for a checkpoint that has not begun.
+    fn wants_checkpoint(&self, _now: Now) -> bool {
+        false
+    }
+
     /// Emits a bounded part of what the stage holds: reads on, or fires windows. It is called again and again while
-    /// the hold is behind the input's watermark (for a source, the end of time), as fast as downstream keeps up.
-    async fn produce(&mut self, _output: &mut Output) -> Result<(), StageError> {
+    /// the stage is ready, as fast as downstream keeps up.
+    async fn produce(&mut self, _now: Now, _output: &mut Output) -> Result<(), StageError> {
         Ok(())
     }
 
@@ -32,6 +42,17 @@ pub trait Stage {
     async fn checkpoint(&mut self, _output: &mut Output) -> Result<Snapshot, StageError> {
         Ok(Snapshot::default())
     }
+}
+
+/// Where a stage stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Now {
+    /// That of its input. For a source, the end of time.
+    pub watermark: Timestamp,
+    /// How many of this attempt's checkpoints have been committed.
+    pub committed: u64,
+    /// In a job that runs in lockstep, the number of the step, from 1. Every stage finishes one before the next begins.
+    pub step: Option<u64>,
 }
 
 /// A stage and its place in the dataflow. Nodes are listed in topological order.
@@ -84,15 +105,17 @@ pub struct StageError {
     pub message: String,
     /// Whether going back to the last checkpoint may help.
     pub transient: bool,
+    /// The step at fault, if the stage runs several.
+    pub step: Option<String>,
 }
 
 impl StageError {
     pub fn permanent(message: impl Into<String>) -> Self {
-        Self { message: message.into(), transient: false }
+        Self { message: message.into(), transient: false, step: None }
     }
 
     pub fn transient(message: impl Into<String>) -> Self {
-        Self { message: message.into(), transient: true }
+        Self { message: message.into(), transient: true, step: None }
     }
 }
 

@@ -8,7 +8,20 @@ use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Batch, KeyGroup, StageError};
+use crate::{Batch, KeyGroup, Share, StageError};
+
+pub type Batches = BoxStream<'static, Result<Batch, StageError>>;
+
+/// What the stages of one thread need from the job.
+pub trait Environment {
+    fn share(&self) -> Share;
+
+    /// The state of a stage, as of the checkpoint that the attempt starts from.
+    fn state(&self, name: &str) -> Box<dyn State>;
+
+    /// Keeps the job's unpublished output apart from any other's.
+    fn job_id(&self) -> String;
+}
 
 /// Each key group has one small value, such as a source's position, and one bag of rows, which may outgrow memory.
 #[async_trait(?Send)]
@@ -25,8 +38,18 @@ pub trait State {
     fn bags_are_empty(&self) -> bool;
 
     /// Empties the next few bags, as many as fit in `bytes` and at least one, and gives their rows in any order.
-    /// Nothing may be appended from then until all bags are empty.
-    async fn take_bags(&mut self, bytes: usize) -> Result<BoxStream<'static, Result<Batch, StageError>>, StageError>;
+    async fn take_bags(&mut self, bytes: usize) -> Result<Batches, StageError>;
+
+    /// Whether the bags have rows that the restored checkpoint holds, or one of the first `committed` since.
+    fn has_committed(&self, committed: u64) -> bool;
+
+    /// Takes about `bytes` of those rows.
+    async fn take_committed(&mut self, committed: u64, bytes: usize) -> Result<Batches, StageError>;
+
+    /// Gives the rows that the restored checkpoint holds, and leaves them in their bags. Nothing may be called before.
+    async fn read_restored(&mut self) -> Result<Batches, StageError>;
+
+    fn clear_bags(&mut self);
 
     /// Returns once all that the snapshot names is durable.
     async fn snapshot(&mut self) -> Result<Snapshot, StageError>;

@@ -7,7 +7,7 @@ use arrow::row::{RowConverter, SortField};
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use itertools::Itertools;
-use weirline_model::{Batch, Output, Snapshot, Stage, StageError, State, Timestamp};
+use weirline_model::{Batch, Now, Output, Snapshot, Stage, StageError, State, Timestamp};
 
 pub(crate) struct AssertEqual {
     expected: RecordBatch,
@@ -23,7 +23,7 @@ impl AssertEqual {
 
 #[async_trait(?Send)]
 impl Stage for AssertEqual {
-    async fn process(&mut self, batch: Batch, _: &mut Output) -> Result<(), StageError> {
+    async fn process(&mut self, batch: Batch, _: Now, _: &mut Output) -> Result<(), StageError> {
         self.state.append(batch).await
     }
 
@@ -32,7 +32,7 @@ impl Stage for AssertEqual {
         if pending { Timestamp::END_OF_GLOBAL_WINDOW } else { Timestamp::MAX }
     }
 
-    async fn produce(&mut self, _: &mut Output) -> Result<(), StageError> {
+    async fn produce(&mut self, _: Now, _: &mut Output) -> Result<(), StageError> {
         let fields = self.expected.schema_ref().fields().iter();
         let converter = RowConverter::new(fields.map(|field| SortField::new(field.data_type().clone())).collect())?;
         let encode = |rows: &RecordBatch| match rows.columns() {

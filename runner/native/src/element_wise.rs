@@ -12,7 +12,7 @@ use arrow::json::writer::LineDelimited;
 use async_trait::async_trait;
 use itertools::Itertools;
 use weirline_expr::{Evaluated, RowError};
-use weirline_model::{Batch, Output, Stage, StageError};
+use weirline_model::{Batch, Now, Output, Stage, StageError};
 use weirline_plan::{LogLevel, Step, Transform};
 
 use crate::errors::ErrorOutput;
@@ -96,7 +96,7 @@ impl ElementWise {
 
 #[async_trait(?Send)]
 impl Stage for ElementWise {
-    async fn process(&mut self, mut batch: Batch, output: &mut Output) -> Result<(), StageError> {
+    async fn process(&mut self, mut batch: Batch, _: Now, output: &mut Output) -> Result<(), StageError> {
         let evaluated = self.evaluate(&batch.rows)?;
         let (mut values, errors): (Vec<_>, Vec<_>) =
             evaluated.into_iter().map(|each| (each.values, each.errors)).unzip();

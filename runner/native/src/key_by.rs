@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::UInt16Array;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use weirline_model::{Batch, Output, Stage, StageError, WindowFn, Windows, key_groups};
+use weirline_model::{Batch, Now, Output, Stage, StageError, WindowFn, Windows, key_groups};
 
 use crate::rows::project;
 
@@ -18,7 +18,7 @@ pub(crate) enum KeyBy {
 
 #[async_trait(?Send)]
 impl Stage for KeyBy {
-    async fn process(&mut self, batch: Batch, output: &mut Output) -> Result<(), StageError> {
+    async fn process(&mut self, batch: Batch, _: Now, output: &mut Output) -> Result<(), StageError> {
         let (Self::Window(schema) | Self::Nothing(schema)) = &*self;
         let batch = Batch { timestamps: None, ..batch.with_rows(project(&batch.rows, schema)?) };
         let batch = match self {

@@ -13,7 +13,7 @@ mod source;
 mod timestamps;
 mod values;
 
-pub use lower::{Environment, lower};
+pub use lower::lower;
 pub use sink::Publication;
 
 /// Large enough to hide the cost of a call, and small enough to stay in the processor's cache.

@@ -1,8 +1,8 @@
-//! Turns each step of a graph into stages.
+//! Turns a step into stages.
 //!
 //! A step becomes one stage of the same name. If it groups, a stateless stage comes first, which gives rows their key groups.
 
-use weirline_model::{Node, Stage, State, WindowFn};
+use weirline_model::{Environment, Node, Stage, WindowFn};
 use weirline_plan::{Graph, Step, Transform};
 
 use crate::assert_equal::AssertEqual;
@@ -12,32 +12,17 @@ use crate::key_by::KeyBy;
 use crate::sink::Write;
 use crate::source::{Create, Read};
 
-/// What the stages of one thread need from the job.
-pub trait Environment {
-    /// The state of a step, as of the checkpoint that the attempt starts from.
-    fn state(&self, step: &str) -> Box<dyn State>;
-
-    /// Keeps the job's unpublished output apart from any other's.
-    fn job_id(&self) -> String;
-}
-
-pub fn lower(graph: &Graph, environment: &dyn Environment) -> Vec<Node> {
-    let mut nodes = Vec::new();
-    let mut node_of_step = Vec::new();
-    for step in &graph.steps {
-        let mut inputs: Vec<_> = step.inputs.iter().map(|port| (node_of_step[port.step], port.output)).collect();
-        let (keying, stage) = stages(graph, step, environment);
-        let keyed = keying.is_some();
-        if let Some(stage) = keying {
-            let name = format!("{} (before the exchange)", step.name);
-            nodes.push(Node { step: step.name.clone(), name, inputs, keyed: false, outputs: 1, stage });
-            inputs = vec![(nodes.len() - 1, 0)];
-        }
-        node_of_step.push(nodes.len());
-        let (name, outputs) = (step.name.clone(), step.outputs.len());
-        nodes.push(Node { step: name.clone(), name, inputs, keyed, outputs, stage });
+/// Appends the nodes of a step that is not portable. The last one has the step's outputs.
+pub fn lower(graph: &Graph, step: &Step, mut inputs: Vec<(usize, usize)>, environment: &dyn Environment, nodes: &mut Vec<Node>) {
+    let (keying, stage) = stages(graph, step, environment);
+    let keyed = keying.is_some();
+    if let Some(stage) = keying {
+        let name = format!("{} (before the exchange)", step.name);
+        nodes.push(Node { step: step.name.clone(), name, inputs, keyed: false, outputs: 1, stage });
+        inputs = vec![(nodes.len() - 1, 0)];
     }
-    nodes
+    let (name, outputs) = (step.name.clone(), step.outputs.len());
+    nodes.push(Node { step: name.clone(), name, inputs, keyed, outputs, stage });
 }
 
 fn stages(graph: &Graph, step: &Step, environment: &dyn Environment) -> (Option<Box<dyn Stage>>, Box<dyn Stage>) {

@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use uuid::Uuid;
 use weirline_files::{StagedFile, WriteSpec, Writer};
-use weirline_model::{Batch, IntervalWindow, Output, Snapshot, Stage, StageError, State, Timestamp, WindowFn};
+use weirline_model::{Batch, IntervalWindow, Now, Output, Snapshot, Stage, StageError, State, Timestamp, WindowFn};
 use weirline_plan::{Graph, Transform};
 
 use crate::rows::project;
@@ -59,7 +59,7 @@ impl Write {
 
 #[async_trait(?Send)]
 impl Stage for Write {
-    async fn process(&mut self, batch: Batch, _: &mut Output) -> Result<(), StageError> {
+    async fn process(&mut self, batch: Batch, _: Now, _: &mut Output) -> Result<(), StageError> {
         if batch.key_groups.is_some() { self.state.append(batch).await } else { self.write(None, &batch).await }
     }
 
@@ -67,7 +67,7 @@ impl Stage for Write {
         if self.state.bags_are_empty() { Timestamp::MAX } else { Timestamp::MIN }
     }
 
-    async fn produce(&mut self, _: &mut Output) -> Result<(), StageError> {
+    async fn produce(&mut self, _: Now, _: &mut Output) -> Result<(), StageError> {
         let mut batches = self.state.take_bags(FIRING_BYTES).await?;
         while let Some(batch) = batches.try_next().await? {
             for (window, rows) in (0..batch.len() as u32).into_group_map_by(|row| batch.windows.interval(*row as usize))

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 use weirline_files::{Chunk, Decoded, Fetched, Format, Input, ReadSpec, Reader};
-use weirline_model::{Batch, KEY_GROUPS, KeyGroup, Output, Snapshot, Stage, StageError, State, Timestamp};
+use weirline_model::{Batch, KEY_GROUPS, KeyGroup, Now, Output, Snapshot, Stage, StageError, State, Timestamp};
 use weirline_plan::Step;
 
 use crate::errors::ErrorOutput;
@@ -38,7 +38,7 @@ impl Stage for Create {
         if pending { Timestamp::MIN } else { Timestamp::MAX }
     }
 
-    async fn produce(&mut self, output: &mut Output) -> Result<(), StageError> {
+    async fn produce(&mut self, _: Now, output: &mut Output) -> Result<(), StageError> {
         self.state.set_value(0, true.into());
         Ok(emit_in_parts(&Batch::new(self.rows.clone()), output)?)
     }
@@ -153,7 +153,7 @@ impl Stage for Read {
         }
     }
 
-    async fn produce(&mut self, output: &mut Output) -> Result<(), StageError> {
+    async fn produce(&mut self, _: Now, output: &mut Output) -> Result<(), StageError> {
         let Some(splits) = &mut self.splits else {
             self.splits = Some(self.remaining_splits()?);
             return Ok(());

@@ -11,12 +11,22 @@ use weirline_expr::Expr;
 use weirline_files::{Input, ReadSpec, WriteSpec};
 use weirline_model::WindowFn;
 
+use crate::{Encoding, Portable, TestEvent};
+
 #[derive(Clone, Debug)]
 pub struct Graph {
     pub steps: Vec<Step>,
 }
 
 impl Graph {
+    /// The events of its first TestStream. Such a job runs in lockstep, on the processing time that they give.
+    pub fn test_events(&self) -> Option<&[TestEvent]> {
+        self.steps.iter().find_map(|step| match &step.transform {
+            Transform::Portable(Portable::TestStream(events)) => Some(events.as_slice()),
+            _ => None,
+        })
+    }
+
     pub fn collection(&self, port: Port) -> &Collection {
         &self.steps[port.step].outputs[port.output]
     }
@@ -28,7 +38,7 @@ pub struct Step {
     pub name: String,
     /// Where it starts in the pipeline's text, from 1.
     pub line: usize,
-    /// None for a source, several only for [`Transform::Flatten`]. All have the same fields, types and windowing,
+    /// None for a source, several for side inputs and for [`Transform::Flatten`]. A Flatten's all have the same fields, types and windowing,
     /// though their fields may differ in order.
     pub inputs: Vec<Port>,
     pub transform: Transform,
@@ -47,7 +57,10 @@ pub struct Port {
 #[derive(Clone, Debug)]
 pub struct Collection {
     pub schema: SchemaRef,
+    /// Of an encoded collection, [`WindowFn::Global`] also stands for a function that only the SDK knows.
     pub window_fn: WindowFn,
+    /// If it is encoded, its schema is [`crate::ENCODED_FIELD`] alone.
+    pub encoding: Option<Arc<Encoding>>,
 }
 
 /// Records that fail go to the step's last output, as `{element, msg, stack}`. `element` is the input row, or for a
@@ -93,6 +106,7 @@ pub enum Transform {
     },
     /// The expected rows, in the input's schema. Has no outputs.
     AssertEqual(RecordBatch),
+    Portable(Portable),
 }
 
 /// Its output has the `group_by` fields, then one field for each aggregate.

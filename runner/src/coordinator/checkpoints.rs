@@ -37,22 +37,26 @@ impl Run<'_> {
         let mut live_counts = BTreeMap::new();
         let mut barrier: Option<Barrier> = None;
         let (mut epoch, mut finished) = (0, false);
+        // A TestStream's events have no position that could be stored, so such a job starts over instead.
+        let periodic = self.planned.graph.test_events().is_none();
         let mut due = Instant::now() + self.config.checkpoint_interval;
+        let mut wanted = None;
         loop {
-            if barrier.is_none() && (finished || Instant::now() >= due) {
+            if barrier.is_none() && (finished || wanted >= Some(epoch) || periodic && Instant::now() >= due) {
                 self.workers.broadcast(&Directive::Barrier);
                 let awaited = self.config.workers * self.config.threads;
                 barrier = Some(Barrier { checkpoint: restored.clone(), awaited, is_final: finished });
             }
             let (index, event) = tokio::select! {
                 event = self.workers.next() => event?,
-                () = sleep_until(due), if barrier.is_none() => continue,
+                () = sleep_until(due), if barrier.is_none() && periodic => continue,
             };
             match (event, &mut barrier) {
                 (Event::Snapshot(part), Some(barrier)) => {
                     barrier.checkpoint.extend(part);
                     barrier.awaited -= 1;
                 }
+                (Event::CheckpointWanted(epoch), _) => wanted = wanted.max(Some(epoch)),
                 (Event::Finished, _) => finished = true,
                 (Event::PeerLost(symptom), _) => return Err(self.workers.explain(index, &symptom).await),
                 (Event::Counts { thread, stages }, _) => {
@@ -69,6 +73,7 @@ impl Run<'_> {
                 if is_final {
                     return Ok(());
                 }
+                self.workers.broadcast(&Directive::Committed);
                 if let Err(error) = self.ledger.clean_up(epoch).await {
                     tracing::warn!("old checkpoints are left for the next clean-up: {error}");
                 }

@@ -63,7 +63,7 @@ impl Fault {
         Self { failure: Failure { reason, step: None, message, count: 1 }, transient }
     }
 
-    pub fn in_step(step: &str, StageError { message, transient }: StageError) -> Self {
+    pub fn in_step(step: &str, StageError { message, transient, .. }: StageError) -> Self {
         let failure = Failure { reason: FailureReason::StepFailed, step: Some(step.into()), message, count: 1 };
         Self { failure, transient }
     }
@@ -110,7 +110,7 @@ impl From<weirline_state::Error> for Setback {
         if matches!(error, weirline_state::Error::Fenced) {
             return Self::Fenced;
         }
-        let StageError { message, transient } = error.into();
+        let StageError { message, transient, .. } = error.into();
         Fault::new(FailureReason::StorageFailed, message, transient).into()
     }
 }

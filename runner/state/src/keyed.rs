@@ -9,12 +9,11 @@ use std::ops::Range;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
-use weirline_model::{Batch, KeyGroup, Run, Snapshot, StageError, State, ipc};
+use weirline_model::{Batch, Batches, KeyGroup, Run, Snapshot, StageError, State, ipc};
 
 use crate::run_file::{self, Index, RunName};
 use crate::{Error, JobStore};
@@ -29,6 +28,7 @@ pub struct KeyedState {
     values: BTreeMap<KeyGroup, Value>,
     /// Restored runs, until their indexes are needed.
     unopened: Vec<Run>,
+    /// Oldest first.
     runs: Vec<(Run, Index)>,
     buffer: Vec<RecordBatch>,
     buffered_bytes: usize,
@@ -80,15 +80,47 @@ impl KeyedState {
         let store = &self.store;
         let open = |run: Run| async move { Index::read(store, &run.name).await.map(|index| (run, index)) };
         let opened = stream::iter(mem::take(&mut self.unopened)).map(open).buffered(CONCURRENT_READS);
-        self.runs.extend(opened.try_collect::<Vec<_>>().await?);
+        let opened: Vec<_> = opened.try_collect().await?;
+        self.runs.splice(..0, opened);
         Ok(())
     }
 
-    /// The key group before which the runs hold at most `budget` bytes, or else exactly one bag.
-    fn cut(&self, budget: usize) -> KeyGroup {
+    fn committed_runs(&self, committed: u64) -> usize {
+        let open = (self.next_run.attempt, committed);
+        self.runs.partition_point(|(run, _)| RunName::parse(&run.name).is_some_and(|run| (run.attempt, run.epoch) < open))
+    }
+
+    /// Takes the next few bags out of the `oldest` runs.
+    fn take_from(&mut self, oldest: usize, budget: usize) -> Batches {
+        let cut = self.cut(oldest, budget);
+        let before_cut = |groups: &Range<KeyGroup>| groups.start..cut.clamp(groups.start, groups.end);
+        let taken = self.runs[..oldest].iter().map(|(run, index)| (Run { name: run.name.clone(), key_groups: before_cut(&run.key_groups) }, index));
+        let batches = self.read(taken);
+        self.runs[..oldest].iter_mut().for_each(|(run, _)| run.key_groups.start = before_cut(&run.key_groups).end);
+        self.runs.retain(|(run, index)| !index.bytes_of(run.key_groups.clone()).is_empty());
+        batches
+    }
+
+    fn read<'a>(&self, parts: impl Iterator<Item = (Run, &'a Index)>) -> Batches {
+        let (mut reads, mut largest) = (Vec::new(), 1);
+        for (Run { name, key_groups }, index) in parts {
+            let at = index.bytes_of(key_groups.clone());
+            if !at.is_empty() {
+                largest = largest.max((at.end - at.start) as usize);
+                reads.push(run_file::read(self.store.clone(), name, index.bounds_of(key_groups)));
+            }
+        }
+        // One large bag may fill whole runs, which are better not held all at once.
+        let concurrency = (BUFFER_BYTES / largest).clamp(1, CONCURRENT_READS);
+        let batches = stream::iter(reads).buffered(concurrency).map_ok(|read| stream::iter(read).map(Ok::<_, Error>));
+        batches.try_flatten().err_into().boxed()
+    }
+
+    /// The key group before which the `oldest` runs hold at most `budget` bytes, or else exactly one bag.
+    fn cut(&self, oldest: usize, budget: usize) -> KeyGroup {
         let mut taken = 0;
         for group in self.key_groups.clone() {
-            let holders = self.runs.iter().filter(|(run, _)| run.key_groups.contains(&group));
+            let holders = self.runs[..oldest].iter().filter(|(run, _)| run.key_groups.contains(&group));
             let size: u64 =
                 holders.map(|(_, index)| index.bytes_of(group..group + 1)).map(|at| at.end - at.start).sum();
             if taken > 0 && taken + size > budget as u64 {
@@ -131,7 +163,7 @@ impl State for KeyedState {
         self.buffer.is_empty() && self.runs.is_empty() && self.unopened.is_empty()
     }
 
-    async fn take_bags(&mut self, bytes: usize) -> Result<BoxStream<'static, Result<Batch, StageError>>, StageError> {
+    async fn take_bags(&mut self, bytes: usize) -> Result<Batches, StageError> {
         self.open_runs().await?;
         if self.runs.is_empty() && self.buffered_bytes <= bytes {
             self.buffered_bytes = 0;
@@ -140,24 +172,25 @@ impl State for KeyedState {
         }
         self.spill().await?;
         self.finish_upload().await?;
+        Ok(self.take_from(self.runs.len(), bytes))
+    }
 
-        let cut = self.cut(bytes);
-        let (mut reads, mut largest) = (Vec::new(), 1);
-        for (run, index) in &mut self.runs {
-            let taken = run.key_groups.start..cut.clamp(run.key_groups.start, run.key_groups.end);
-            run.key_groups.start = taken.end;
-            let at = index.bytes_of(taken.clone());
-            if !at.is_empty() {
-                largest = largest.max((at.end - at.start) as usize);
-                reads.push(run_file::read(self.store.clone(), run.name.clone(), index.bounds_of(taken)));
-            }
-        }
-        self.runs.retain(|(run, index)| !index.bytes_of(run.key_groups.clone()).is_empty());
+    fn has_committed(&self, committed: u64) -> bool {
+        !self.unopened.is_empty() || self.committed_runs(committed) > 0
+    }
 
-        // One bag past the budget may fill whole runs, which are better not held all at once.
-        let concurrency = (BUFFER_BYTES / largest).clamp(1, CONCURRENT_READS);
-        let batches = stream::iter(reads).buffered(concurrency).map_ok(|read| stream::iter(read).map(Ok::<_, Error>));
-        Ok(batches.try_flatten().err_into().boxed())
+    async fn take_committed(&mut self, committed: u64, bytes: usize) -> Result<Batches, StageError> {
+        self.open_runs().await?;
+        Ok(self.take_from(self.committed_runs(committed), bytes))
+    }
+
+    async fn read_restored(&mut self) -> Result<Batches, StageError> {
+        self.open_runs().await?;
+        Ok(self.read(self.runs.iter().map(|(run, index)| (run.clone(), index))))
+    }
+
+    fn clear_bags(&mut self) {
+        (self.unopened, self.runs, self.buffer, self.buffered_bytes) = Default::default();
     }
 
     async fn snapshot(&mut self) -> Result<Snapshot, StageError> {

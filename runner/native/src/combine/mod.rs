@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 use itertools::Itertools;
 use weirline_model::{
-    Batch, Output, Snapshot, Stage, StageError, State, Timestamp, WindowFn, Windows, ipc, key_groups,
+    Batch, Now, Output, Snapshot, Stage, StageError, State, Timestamp, WindowFn, Windows, ipc, key_groups,
 };
 use weirline_plan::{Collection, Combine};
 
@@ -53,7 +53,7 @@ impl PartialCombine {
 
 #[async_trait(?Send)]
 impl Stage for PartialCombine {
-    async fn process(&mut self, mut batch: Batch, output: &mut Output) -> Result<(), StageError> {
+    async fn process(&mut self, mut batch: Batch, _: Now, output: &mut Output) -> Result<(), StageError> {
         if let Windows::Pending { window_fn, .. } = &mut batch.windows {
             *window_fn = window_fn.slices().unwrap_or(*window_fn);
         }
@@ -73,7 +73,7 @@ impl Stage for PartialCombine {
         if self.table.is_some() { Timestamp::MIN } else { Timestamp::MAX }
     }
 
-    async fn produce(&mut self, output: &mut Output) -> Result<(), StageError> {
+    async fn produce(&mut self, _: Now, output: &mut Output) -> Result<(), StageError> {
         self.flush(output)
     }
 
@@ -121,7 +121,7 @@ impl FinalCombine {
 
 #[async_trait(?Send)]
 impl Stage for FinalCombine {
-    async fn process(&mut self, batch: Batch, _: &mut Output) -> Result<(), StageError> {
+    async fn process(&mut self, batch: Batch, _: Now, _: &mut Output) -> Result<(), StageError> {
         self.state.append(batch).await
     }
 
@@ -129,7 +129,7 @@ impl Stage for FinalCombine {
         if self.state.bags_are_empty() { Timestamp::MAX } else { Timestamp::MIN }
     }
 
-    async fn produce(&mut self, output: &mut Output) -> Result<(), StageError> {
+    async fn produce(&mut self, _: Now, output: &mut Output) -> Result<(), StageError> {
         let overlap = match self.window_fn {
             WindowFn::Sliding { size, period, .. } => (size / period).max(1) as usize,
             _ => 1,

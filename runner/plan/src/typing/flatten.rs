@@ -68,7 +68,7 @@ impl Builder<'_> {
                 line,
                 inputs: vec![*port],
                 transform: Transform::MapToFields(exprs),
-                outputs: vec![Collection { schema: schema.clone(), window_fn: input.window_fn }],
+                outputs: vec![Collection { schema: schema.clone(), window_fn: input.window_fn, encoding: None }],
                 error_handling: None,
             };
             *port = Port { step: self.steps.len(), output: 0 };

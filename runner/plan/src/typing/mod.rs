@@ -39,7 +39,7 @@ pub(crate) fn type_steps(
             line: wired.line,
             inputs,
             transform,
-            outputs: schemas.into_iter().map(|schema| Collection { schema, window_fn: wired.window_fn }).collect(),
+            outputs: schemas.into_iter().map(|schema| Collection { schema, window_fn: wired.window_fn, encoding: None }).collect(),
             error_handling: wired.error_handling.clone(),
         });
     }
