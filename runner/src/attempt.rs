@@ -109,7 +109,9 @@ fn lower(graph: &Graph, thread: &Thread, fn_api: Option<&FnApi>) -> Vec<Node> {
     for step in &graph.steps {
         let inputs = step.inputs.iter().map(|port| (node_of_step[port.step], port.output)).collect();
         match (&step.transform, fn_api) {
-            (Transform::Portable(_), Some(fn_api)) => weirline_harness::lower(graph, step, inputs, thread, fn_api, &mut nodes),
+            (Transform::Portable(_), Some(fn_api)) => {
+                weirline_harness::lower(graph, step, inputs, thread, fn_api, &mut nodes)
+            }
             _ => weirline_native::lower(graph, step, inputs, thread, &mut nodes),
         }
         node_of_step.push(nodes.len() - 1);

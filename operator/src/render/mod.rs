@@ -118,6 +118,7 @@ impl PodSet<'_> {
             threads: self.valid.machine.threads() as usize,
             checkpoint_interval: self.valid.checkpoint_interval,
             mounts: pod::mounts(&self.pod(0)),
+            sdk: None,
             tls: TlsConfig { dir: TLS_DIR.into(), name: self.job.tls_name() },
         };
         Ok(ConfigMap {

@@ -73,7 +73,8 @@ mod tests {
     #[test]
     fn ticks_keep_their_rate_when_the_thread_looks_late() {
         let start = Instant::now();
-        let clock = Clock::new(start, false).advance(start + TICK * 5 / 2, 0, Tick(0)).advance(start + TICK * 3, 0, Tick(0));
+        let clock =
+            Clock::new(start, false).advance(start + TICK * 5 / 2, 0, Tick(0)).advance(start + TICK * 3, 0, Tick(0));
         assert_eq!((clock.tick, clock.open), (Tick(3), true));
     }
 

@@ -37,7 +37,9 @@ pub enum Event {
         stages: Vec<(String, Counts, Snapshot)>,
     },
     /// A stage is waiting for the barrier that will end `epoch`.
-    CheckpointWanted { epoch: u64 },
+    CheckpointWanted {
+        epoch: u64,
+    },
     /// Every stage on every thread of the job has emitted all that it will. The next barrier is the final one.
     Finished,
     Failed {

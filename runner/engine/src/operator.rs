@@ -168,9 +168,14 @@ impl Driver {
         }
         let mut produced = false;
         loop {
-            let input = self.queue.iter().fold(Bound { tick: reached, ..upstream }, |bound, (time, _)| bound.meet(*time));
+            let input =
+                self.queue.iter().fold(Bound { tick: reached, ..upstream }, |bound, (time, _)| bound.meet(*time));
             let at_barrier = input.tick.epoch() > self.time.tick.epoch();
-            let now = Now { watermark: input.watermark, committed: clock.committed, step: clock.lockstep.then_some(reached.0) };
+            let now = Now {
+                watermark: input.watermark,
+                committed: clock.committed,
+                step: clock.lockstep.then_some(reached.0),
+            };
             match std::mem::replace(&mut self.work, Work::Failed) {
                 Work::Failed => return false,
                 Work::Waiting { mut call, holds_tick } => {

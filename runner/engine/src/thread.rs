@@ -52,7 +52,10 @@ pub(crate) fn run(worker: &mut Worker, nodes: Vec<Node>, signals: &Signals, even
         }
         // A stage that has not passed the last barrier yet may be asking for that one.
         let epoch = after.tick.epoch();
-        if processed.tick.epoch() == epoch && asked < Some(epoch) && operators.iter().any(|operator| operator.outbox.borrow().wants_checkpoint) {
+        if processed.tick.epoch() == epoch
+            && asked < Some(epoch)
+            && operators.iter().any(|operator| operator.outbox.borrow().wants_checkpoint)
+        {
             asked = Some(epoch);
             send(Event::CheckpointWanted { epoch });
         }

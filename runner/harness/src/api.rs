@@ -8,7 +8,12 @@ use weirline_plan::Environment;
 pub trait Launcher: Send + Sync {
     /// The harness finds every service at `endpoint`, a loopback `host:port`, and names itself `worker_id` there.
     /// An error names the cause and the next step.
-    async fn launch(&self, environment: &Environment, worker_id: &str, endpoint: &str) -> Result<Box<dyn Running>, String>;
+    async fn launch(
+        &self,
+        environment: &Environment,
+        worker_id: &str,
+        endpoint: &str,
+    ) -> Result<Box<dyn Running>, String>;
 }
 
 #[async_trait]

@@ -4,4 +4,12 @@ mod api;
 
 pub use api::{FnApi, Launcher, Running};
 
-pub fn lower(_: &weirline_plan::Graph, _: &weirline_plan::Step, _: Vec<(usize, usize)>, _: &dyn weirline_model::Environment, _: &FnApi, _: &mut Vec<weirline_model::Node>) {}
+pub fn lower(
+    _: &weirline_plan::Graph,
+    _: &weirline_plan::Step,
+    _: Vec<(usize, usize)>,
+    _: &dyn weirline_model::Environment,
+    _: &FnApi,
+    _: &mut Vec<weirline_model::Node>,
+) {
+}

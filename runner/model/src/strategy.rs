@@ -36,7 +36,10 @@ pub enum Trigger {
     Always,
     Never,
     ElementCount(u64),
-    AfterEndOfWindow { early: Option<Box<Trigger>>, late: Option<Box<Trigger>> },
+    AfterEndOfWindow {
+        early: Option<Box<Trigger>>,
+        late: Option<Box<Trigger>>,
+    },
     /// Applied in order to the processing time of the pane's first element.
     AfterProcessingTime(Vec<TimestampTransform>),
     AfterSynchronizedProcessingTime,
@@ -44,7 +47,10 @@ pub enum Trigger {
     AfterAny(Vec<Trigger>),
     AfterEach(Vec<Trigger>),
     Repeat(Box<Trigger>),
-    OrFinally { main: Box<Trigger>, finally: Box<Trigger> },
+    OrFinally {
+        main: Box<Trigger>,
+        finally: Box<Trigger>,
+    },
 }
 
 /// In milliseconds.

@@ -13,7 +13,13 @@ use crate::sink::Write;
 use crate::source::{Create, Read};
 
 /// Appends the nodes of a step that is not portable. The last one has the step's outputs.
-pub fn lower(graph: &Graph, step: &Step, mut inputs: Vec<(usize, usize)>, environment: &dyn Environment, nodes: &mut Vec<Node>) {
+pub fn lower(
+    graph: &Graph,
+    step: &Step,
+    mut inputs: Vec<(usize, usize)>,
+    environment: &dyn Environment,
+    nodes: &mut Vec<Node>,
+) {
     let (keying, stage) = stages(graph, step, environment);
     let keyed = keying.is_some();
     if let Some(stage) = keying {

@@ -71,7 +71,10 @@ pub struct SdkStage {
 pub enum StageKind {
     Plain,
     /// The main input's element is a `Kv`. Timers are encoded with its key and window coders.
-    Stateful { transform: String, timer_families: Vec<TimerFamily> },
+    Stateful {
+        transform: String,
+        timer_families: Vec<TimerFamily>,
+    },
     /// The main input holds sized restrictions, and residuals are encoded as it is.
     Splittable,
 }
@@ -109,8 +112,14 @@ pub struct Environment {
 #[derive(Debug, PartialEq)]
 pub enum EnvironmentKind {
     /// A worker pool, which is how a LOOPBACK environment arrives.
-    External { endpoint: String, parameters: BTreeMap<String, String> },
-    Process { command: String, variables: BTreeMap<String, String> },
+    External {
+        endpoint: String,
+        parameters: BTreeMap<String, String>,
+    },
+    Process {
+        command: String,
+        variables: BTreeMap<String, String>,
+    },
     /// A container image, or Beam's `default`.
     Image(Option<String>),
 }

@@ -43,7 +43,7 @@ fn prune_step(step: &mut Step, needed: &[FieldNames], input: &Schema) -> FieldNa
                 .expect("the fields are some of the batch's own");
             return FieldNames::new();
         }
-        Transform::Write(_) | Transform::AssertEqual(_) => all(),
+        Transform::Write(_) | Transform::AssertEqual(_) | Transform::Portable(_) => all(),
         Transform::LogForTesting { .. } => pass_through(outputs, needed, all()),
         Transform::MapToFields(exprs) => {
             let fields = outputs[0].schema.fields().iter().cloned().zip(exprs.drain(..));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
@@ -14,6 +15,9 @@ use super::job::Planned;
 use super::workers::Workers;
 use super::{Config, counts};
 use crate::protocol::{Directive, Event, Start};
+
+/// A longer interval would overflow the clock.
+const NEVER: Duration = Duration::from_secs(1 << 30);
 
 pub struct Run<'a> {
     pub config: &'a Config,
@@ -39,17 +43,17 @@ impl Run<'_> {
         let (mut epoch, mut finished) = (0, false);
         // A TestStream's events have no position that could be stored, so such a job starts over instead.
         let periodic = self.planned.graph.test_events().is_none();
-        let mut due = Instant::now() + self.config.checkpoint_interval;
-        let mut wanted = None;
+        let interval = if periodic { self.config.checkpoint_interval.min(NEVER) } else { NEVER };
+        let (mut due, mut wanted) = (Instant::now() + interval, None);
         loop {
-            if barrier.is_none() && (finished || wanted >= Some(epoch) || periodic && Instant::now() >= due) {
+            if barrier.is_none() && (finished || wanted >= Some(epoch) || Instant::now() >= due) {
                 self.workers.broadcast(&Directive::Barrier);
                 let awaited = self.config.workers * self.config.threads;
                 barrier = Some(Barrier { checkpoint: restored.clone(), awaited, is_final: finished });
             }
             let (index, event) = tokio::select! {
                 event = self.workers.next() => event?,
-                () = sleep_until(due), if barrier.is_none() && periodic => continue,
+                () = sleep_until(due), if barrier.is_none() => continue,
             };
             match (event, &mut barrier) {
                 (Event::Snapshot(part), Some(barrier)) => {
@@ -78,7 +82,7 @@ impl Run<'_> {
                     tracing::warn!("old checkpoints are left for the next clean-up: {error}");
                 }
                 epoch += 1;
-                due = Instant::now() + self.config.checkpoint_interval;
+                due = Instant::now() + interval;
             }
         }
     }

@@ -87,14 +87,17 @@ impl KeyedState {
 
     fn committed_runs(&self, committed: u64) -> usize {
         let open = (self.next_run.attempt, committed);
-        self.runs.partition_point(|(run, _)| RunName::parse(&run.name).is_some_and(|run| (run.attempt, run.epoch) < open))
+        self.runs
+            .partition_point(|(run, _)| RunName::parse(&run.name).is_some_and(|run| (run.attempt, run.epoch) < open))
     }
 
     /// Takes the next few bags out of the `oldest` runs.
     fn take_from(&mut self, oldest: usize, budget: usize) -> Batches {
         let cut = self.cut(oldest, budget);
         let before_cut = |groups: &Range<KeyGroup>| groups.start..cut.clamp(groups.start, groups.end);
-        let taken = self.runs[..oldest].iter().map(|(run, index)| (Run { name: run.name.clone(), key_groups: before_cut(&run.key_groups) }, index));
+        let taken = self.runs[..oldest]
+            .iter()
+            .map(|(run, index)| (Run { name: run.name.clone(), key_groups: before_cut(&run.key_groups) }, index));
         let batches = self.read(taken);
         self.runs[..oldest].iter_mut().for_each(|(run, _)| run.key_groups.start = before_cut(&run.key_groups).end);
         self.runs.retain(|(run, index)| !index.bytes_of(run.key_groups.clone()).is_empty());
