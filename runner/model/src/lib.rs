@@ -4,6 +4,7 @@ mod batch;
 pub mod coder;
 pub mod ipc;
 mod key_group;
+mod pane;
 mod stage;
 mod state;
 mod strategy;
@@ -12,8 +13,9 @@ mod window;
 
 pub use batch::{Batch, Windows};
 pub use key_group::{KEY_GROUPS, KeyGroup, Share, key_groups};
+pub use pane::{PaneInfo, Timing};
 pub use stage::{Counts, Node, Now, Output, Stage, StageError};
 pub use state::{Batches, Environment, Run, Snapshot, State};
 pub use strategy::{Merging, OutputTime, TimestampTransform, Trigger, WindowingStrategy};
 pub use time::Timestamp;
-pub use window::{IntervalWindow, WindowFn};
+pub use window::{IntervalWindow, Window, WindowFn};

@@ -1,6 +1,39 @@
-//! Window functions. Every window is half-open, and all lengths are in milliseconds.
+//! Windows and window functions. Every window is half-open, and all lengths are in milliseconds.
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+
+use crate::Timestamp;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Window {
+    Global,
+    Interval(IntervalWindow),
+    /// A window that only the SDK can read. `encoded` is what lies inside its length prefix.
+    Custom {
+        max_timestamp: Timestamp,
+        encoded: Arc<[u8]>,
+    },
+}
+
+impl Window {
+    /// The window's last instant. The window has ended once the watermark is past it.
+    #[inline]
+    pub fn max_timestamp(&self) -> Timestamp {
+        match self {
+            Self::Global => Timestamp::END_OF_GLOBAL_WINDOW,
+            Self::Interval(window) => Timestamp(window.end.saturating_sub(1)),
+            Self::Custom { max_timestamp, .. } => *max_timestamp,
+        }
+    }
+
+    /// The window has expired once the watermark is past this.
+    #[inline]
+    pub fn expiry(&self, allowed_lateness: i64) -> Timestamp {
+        Timestamp(self.max_timestamp().0.saturating_add(allowed_lateness)).min(Timestamp::END_OF_GLOBAL_WINDOW)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct IntervalWindow {
