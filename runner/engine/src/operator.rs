@@ -22,6 +22,9 @@ use weirline_model::{Batch, Counts, Node, Now, Output, Snapshot, Stage, StageErr
 use crate::clock::{Clock, Tick};
 use crate::exchange::{ByKeyGroup, Parcel};
 
+const QUEUE_BATCHES: usize = 256;
+const QUEUE_BYTES: usize = 4 << 20;
+
 /// A tick and a watermark.
 pub(crate) type Time = Product<u64, i64>;
 pub(crate) type Edge<'scope> = Stream<'scope, Time, Parcel>;
@@ -87,7 +90,15 @@ pub(crate) fn build<'scope>(
     let outbox = Rc::new(RefCell::new(Outbox { counts, ..Outbox::default() }));
     let (step, name, is_source) = (node.step, node.name, receivers.is_empty());
     let handle = Handle { step, name, is_source, outbox: Rc::clone(&outbox), activator: activator.clone() };
-    let mut driver = Driver { work: Work::Idle(node.stage), queue: VecDeque::new(), time: Bound::START, waker, outbox };
+    let mut driver = Driver {
+        work: Work::Idle(node.stage),
+        bounded: node.bounded,
+        barrier: Rc::default(),
+        queue: VecDeque::new(),
+        time: Bound::START,
+        waker,
+        outbox,
+    };
 
     builder.build(move |mut capabilities: Vec<Capability<Time>>| {
         move |frontiers| {
@@ -151,6 +162,8 @@ enum Work {
 
 struct Driver {
     work: Work,
+    bounded: bool,
+    barrier: Rc<Cell<bool>>,
     queue: Queue,
     /// The time of the outputs.
     time: Bound,
@@ -167,6 +180,7 @@ impl Driver {
             return false;
         }
         let mut produced = false;
+        self.barrier.set(clock.tick.epoch() > self.time.tick.epoch());
         loop {
             let input =
                 self.queue.iter().fold(Bound { tick: reached, ..upstream }, |bound, (time, _)| bound.meet(*time));
@@ -182,8 +196,9 @@ impl Driver {
                     match call.poll_unpin(&mut Context::from_waker(&self.waker)) {
                         Poll::Ready(returned) => self.complete(returned, emit),
                         Poll::Pending => {
-                            if !holds_tick && !at_barrier && !clock.lockstep {
-                                self.time.tick = input.tick;
+                            let is_same_epoch = reached.epoch() == self.time.tick.epoch();
+                            if !holds_tick && !clock.lockstep && is_same_epoch && self.has_room() {
+                                self.time.tick = reached;
                             }
                             self.work = Work::Waiting { call, holds_tick };
                             return false;
@@ -193,8 +208,11 @@ impl Driver {
                 Work::Idle(stage) => {
                     let ready = stage.is_ready(now);
                     if !(at_barrier || clock.lockstep && ready) {
-                        let watermark = input.watermark.min(stage.hold()).max(self.time.watermark);
-                        self.time = Bound { tick: input.tick, watermark };
+                        self.time.tick = self.time.tick.max(input.tick);
+                        let watermark = input.watermark.min(stage.hold());
+                        if !self.bounded || watermark > Timestamp::END_OF_GLOBAL_WINDOW {
+                            self.time.watermark = self.time.watermark.max(watermark);
+                        }
                     }
                     if let Some((_, batch)) = self.queue.pop_front() {
                         self.start(stage, Call::Process(Box::new(batch)), now);
@@ -213,13 +231,20 @@ impl Driver {
         }
     }
 
+    /// A little input may wait for a call without slowing the sources, or one long bundle would stop every thread.
+    fn has_room(&self) -> bool {
+        let columns = self.queue.iter().flat_map(|(_, batch)| batch.rows.columns());
+        self.queue.len() < QUEUE_BATCHES
+            && columns.flat_map(|column| column.to_data().get_slice_memory_size()).sum::<usize>() < QUEUE_BYTES
+    }
+
     fn start(&mut self, mut stage: Box<dyn Stage>, call: Call, now: Now) {
         if let Call::Process(batch) = &call {
             self.outbox.borrow_mut().counts.input += batch.len() as u64;
         }
         let holds_tick = !matches!(call, Call::Produce);
+        let mut output = Output::new(Rc::clone(&self.barrier));
         let call = async move {
-            let mut output = Output::default();
             let result = match call {
                 Call::Process(batch) => stage.process(*batch, now, &mut output).await.map(|()| None),
                 Call::Produce => stage.produce(now, &mut output).await.map(|()| None),

@@ -33,6 +33,11 @@ impl Share {
     }
 }
 
+/// Deals things over the key groups. Reversing the bits spreads even a few in a row evenly over any ranges of groups.
+pub fn nth_key_group(nth: usize) -> KeyGroup {
+    ((nth % KEY_GROUPS) as KeyGroup).reverse_bits() >> (KeyGroup::BITS - KEY_GROUPS.ilog2())
+}
+
 /// The key group of each of `rows` keys, given their fields.
 pub fn key_groups(fields: &[ArrayRef], rows: usize) -> Result<UInt16Array> {
     let hashes = hash_rows(fields, rows)?;
@@ -97,6 +102,18 @@ mod tests {
         for threads in [1, 2, 3, 7, 200, KEY_GROUPS] {
             let owned = (0..threads).flat_map(|index| Share { index, threads }.key_groups().map(move |g| (g, index)));
             assert!(owned.eq((0..KEY_GROUPS as KeyGroup).map(|group| (group, Share::owner(group, threads)))));
+        }
+    }
+
+    #[test]
+    fn a_few_splits_spread_evenly_over_any_number_of_threads() {
+        for threads in 1..=12 {
+            let mut shares = vec![0; threads];
+            (0..64).for_each(|split| shares[Share::owner(nth_key_group(split), threads)] += 1);
+            assert!(
+                shares.iter().all(|share| (64 / threads..=64_usize.div_ceil(threads)).contains(share)),
+                "{shares:?}"
+            );
         }
     }
 

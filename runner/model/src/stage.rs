@@ -3,6 +3,9 @@
 //! The engine calls one method of a stage at a time, and polls its future on a dataflow thread. So a stage computes
 //! inline and awaits its I/O, and its thread serves other stages meanwhile.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use arrow::error::ArrowError;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -65,6 +68,8 @@ pub struct Node {
     pub inputs: Vec<(usize, usize)>,
     /// Whether each input row must first go to the thread that owns its key group.
     pub keyed: bool,
+    /// Bounded data is never late, whatever timestamps it is given. So its watermark waits for its end.
+    pub bounded: bool,
     pub outputs: usize,
     pub stage: Box<dyn Stage>,
 }
@@ -73,9 +78,20 @@ pub struct Node {
 #[derive(Debug, Default)]
 pub struct Output {
     pub batches: Vec<(usize, Batch)>,
+    barrier: Rc<Cell<bool>>,
 }
 
 impl Output {
+    /// The engine sets `barrier` while a barrier is waiting for the stage.
+    pub fn new(barrier: Rc<Cell<bool>>) -> Self {
+        Self { batches: Vec::new(), barrier }
+    }
+
+    /// A long call should end soon once this is true.
+    pub fn barrier_is_waiting(&self) -> bool {
+        self.barrier.get()
+    }
+
     pub fn emit(&mut self, output: usize, batch: Batch) {
         if !batch.is_empty() {
             self.batches.push((output, batch));
@@ -107,15 +123,17 @@ pub struct StageError {
     pub transient: bool,
     /// The step at fault, if the stage runs several.
     pub step: Option<String>,
+    /// How many times it happened before the stage gave up.
+    pub count: u32,
 }
 
 impl StageError {
     pub fn permanent(message: impl Into<String>) -> Self {
-        Self { message: message.into(), transient: false, step: None }
+        Self { message: message.into(), transient: false, step: None, count: 1 }
     }
 
     pub fn transient(message: impl Into<String>) -> Self {
-        Self { message: message.into(), transient: true, step: None }
+        Self { message: message.into(), transient: true, step: None, count: 1 }
     }
 }
 

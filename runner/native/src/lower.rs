@@ -2,7 +2,7 @@
 //!
 //! A step becomes one stage of the same name. If it groups, a stateless stage comes first, which gives rows their key groups.
 
-use weirline_model::{Environment, Node, Stage, WindowFn};
+use weirline_model::{Batch, Environment, Node, Once, Stage, WindowFn};
 use weirline_plan::{Graph, Step, Transform};
 
 use crate::assert_equal::AssertEqual;
@@ -10,7 +10,7 @@ use crate::combine::{FinalCombine, PartialCombine};
 use crate::element_wise::ElementWise;
 use crate::key_by::KeyBy;
 use crate::sink::Write;
-use crate::source::{Create, Read};
+use crate::source::Read;
 
 /// Appends the nodes of a step that is not portable. The last one has the step's outputs.
 pub fn lower(
@@ -22,20 +22,22 @@ pub fn lower(
 ) {
     let (keying, stage) = stages(graph, step, environment);
     let keyed = keying.is_some();
+    // A Flatten may be of unbounded encoded collections.
+    let bounded = inputs.iter().all(|(node, _)| nodes[*node].bounded);
     if let Some(stage) = keying {
         let name = format!("{} (before the exchange)", step.name);
-        nodes.push(Node { step: step.name.clone(), name, inputs, keyed: false, outputs: 1, stage });
+        nodes.push(Node { step: step.name.clone(), name, inputs, keyed: false, bounded, outputs: 1, stage });
         inputs = vec![(nodes.len() - 1, 0)];
     }
     let (name, outputs) = (step.name.clone(), step.outputs.len());
-    nodes.push(Node { step: name.clone(), name, inputs, keyed, outputs, stage });
+    nodes.push(Node { step: name.clone(), name, inputs, keyed, bounded, outputs, stage });
 }
 
 fn stages(graph: &Graph, step: &Step, environment: &dyn Environment) -> (Option<Box<dyn Stage>>, Box<dyn Stage>) {
     let state = || environment.state(&step.name);
     let input = || graph.collection(step.inputs[0]);
     match &step.transform {
-        Transform::Create(rows) => (None, Box::new(Create::new(rows.clone(), state()))),
+        Transform::Create(rows) => (None, Box::new(Once::new(vec![Batch::new(rows.clone())], state()))),
         Transform::Read(spec, files) => (None, Box::new(Read::new(step, spec, files, state()))),
         Transform::Write(spec) => {
             let windowed = input().window_fn != WindowFn::Global;

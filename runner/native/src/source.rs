@@ -1,52 +1,23 @@
-//! Bounded sources.
+//! Reads files.
 //!
-//! A file read deals its splits over the key groups, and stores how far each group has come. So a position is a few
+//! A read deals its splits over the key groups, and stores how far each group has come. So a position is a few
 //! numbers however large the input, and passes to whichever thread owns the group after a restore.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 use weirline_files::{Chunk, Decoded, Fetched, Format, Input, ReadSpec, Reader};
-use weirline_model::{Batch, KEY_GROUPS, KeyGroup, Now, Output, Snapshot, Stage, StageError, State, Timestamp};
+use weirline_model::{
+    Batch, KEY_GROUPS, KeyGroup, Now, Output, Snapshot, Stage, StageError, State, Timestamp, nth_key_group,
+};
 use weirline_plan::Step;
 
 use crate::errors::ErrorOutput;
-use crate::rows::emit_in_parts;
 use crate::values::{file_error, load, store};
-
-pub(crate) struct Create {
-    rows: RecordBatch,
-    /// Key group 0 has a value once the rows are emitted.
-    state: Box<dyn State>,
-}
-
-impl Create {
-    pub fn new(rows: RecordBatch, state: Box<dyn State>) -> Self {
-        Self { rows, state }
-    }
-}
-
-#[async_trait(?Send)]
-impl Stage for Create {
-    fn hold(&self) -> Timestamp {
-        let pending = self.state.key_groups().contains(&0) && self.state.value(0).is_none();
-        if pending { Timestamp::MIN } else { Timestamp::MAX }
-    }
-
-    async fn produce(&mut self, _: Now, output: &mut Output) -> Result<(), StageError> {
-        self.state.set_value(0, true.into());
-        Ok(emit_in_parts(&Batch::new(self.rows.clone()), output)?)
-    }
-
-    async fn checkpoint(&mut self, _: &mut Output) -> Result<Snapshot, StageError> {
-        self.state.snapshot().await
-    }
-}
 
 /// How far a key group has read. This is a stored format.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -56,11 +27,6 @@ struct Position {
     /// How many good and bad records of the next one are.
     rows: usize,
     bad: usize,
-}
-
-/// Reversing the bits spreads even a few consecutive splits evenly over any ranges of key groups.
-fn key_group_of(split: usize) -> KeyGroup {
-    ((split % KEY_GROUPS) as KeyGroup).reverse_bits() >> (KeyGroup::BITS - KEY_GROUPS.ilog2())
 }
 
 pub(crate) struct Read {
@@ -97,8 +63,8 @@ impl Read {
 
     fn remaining_splits(&self) -> Result<Splits, StageError> {
         let mut waiting = VecDeque::new();
-        for split in (0..self.input.splits()).filter(|split| self.state.key_groups().contains(&key_group_of(*split))) {
-            if split / KEY_GROUPS >= load::<Position>(&*self.state, key_group_of(split))?.splits {
+        for split in (0..self.input.splits()).filter(|split| self.state.key_groups().contains(&nth_key_group(*split))) {
+            if split / KEY_GROUPS >= load::<Position>(&*self.state, nth_key_group(split))?.splits {
                 waiting.push_back(split);
             }
         }
@@ -116,7 +82,7 @@ impl Splits {
         }
         let Some((split, fetch)) = self.fetching.pop_front() else { return Ok(None) };
         let fetched = fetch.await.map_err(|error| StageError::transient(error.to_string()))?.map_err(file_error)?;
-        let group = key_group_of(split);
+        let group = nth_key_group(split);
         let restored: Position = load(state, group)?;
         let decoded = Position { rows: 0, bad: 0, ..restored };
         Ok(Some(OpenSplit { group, chunks: self.reader.decode(fetched).map_err(file_error)?, restored, decoded }))
@@ -182,24 +148,5 @@ impl Stage for Read {
             store(&mut *self.state, open.group, &open.position())?;
         }
         self.state.snapshot().await
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use weirline_model::Share;
-
-    use super::*;
-
-    #[test]
-    fn a_few_splits_spread_evenly_over_any_number_of_threads() {
-        for threads in 1..=12 {
-            let mut shares = vec![0; threads];
-            (0..64).for_each(|split| shares[Share::owner(key_group_of(split), threads)] += 1);
-            assert!(
-                shares.iter().all(|share| (64 / threads..=64_usize.div_ceil(threads)).contains(share)),
-                "{shares:?}"
-            );
-        }
     }
 }

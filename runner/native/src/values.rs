@@ -19,5 +19,5 @@ pub(crate) fn store(state: &mut dyn State, group: KeyGroup, value: &impl Seriali
 }
 
 pub(crate) fn file_error(error: weirline_files::Error) -> StageError {
-    StageError { message: error.message, transient: error.transient, step: None }
+    StageError { transient: error.transient, ..StageError::permanent(error.message) }
 }

@@ -105,6 +105,6 @@ impl JobStore {
 
 impl From<Error> for weirline_model::StageError {
     fn from(error: Error) -> Self {
-        Self { transient: matches!(error, Error::Store(_)), message: error.to_string(), step: None }
+        Self { transient: matches!(error, Error::Store(_)), ..Self::permanent(error.to_string()) }
     }
 }
