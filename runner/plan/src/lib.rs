@@ -1,8 +1,9 @@
-//! Beam YAML to a checked [`Graph`], with no I/O.
+//! Beam YAML to a checked [`Graph`], with no I/O. [`from_beam`] gives one for a pipeline that a Beam SDK built.
 //!
 //! [`render`] fills in the template. [`Pipeline::parse`] checks all that can be checked without data. The caller then
 //! finds the files of each of [`Pipeline::reads`], and [`Pipeline::graph`] types the steps against their schemas.
 
+mod beam;
 mod document;
 mod elements;
 mod error;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 use weirline_files::{Input, ReadSpec};
 
+pub use crate::beam::{from_beam, needs};
 pub use crate::error::Error;
 pub use crate::graph::*;
 use crate::names::Names;

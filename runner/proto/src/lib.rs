@@ -5,6 +5,8 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/beam.rs"));
 }
 
+pub mod urns;
+
 pub use generated::org::apache::beam::model::expansion::v1 as expansion;
 pub use generated::org::apache::beam::model::fn_execution::v1 as fn_api;
 pub use generated::org::apache::beam::model::job_management::v1 as job_api;
