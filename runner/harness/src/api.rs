@@ -1,7 +1,28 @@
-use std::sync::Arc;
+//! The Fn API of one worker process, and the harnesses that are connected to it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use weirline_plan::Environment;
+use futures::future::join_all;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+use uuid::Uuid;
+use weirline_plan::{Environment, EnvironmentKind, SdkStage};
+
+use crate::harness::Harness;
+use crate::services;
+
+/// A harness may first have to install its pipeline's packages.
+const CONNECT_DEADLINE: Duration = Duration::from_secs(20 * 60);
+/// gRPC answers pings outside the SDK's own threads, so only a frozen harness misses them, and a busy one does not.
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+const PING_DEADLINE: Duration = Duration::from_secs(30);
+const TEARDOWN_GRACE: Duration = Duration::from_secs(2);
 
 /// Starts SDK harnesses.
 #[async_trait]
@@ -26,14 +47,91 @@ pub trait Running: Send + Sync {
 }
 
 #[derive(Clone)]
-pub struct FnApi;
+pub struct FnApi(pub(crate) Arc<Registry>);
+
+pub(crate) struct Registry {
+    launcher: Arc<dyn Launcher>,
+    pub endpoint: String,
+    /// By worker id. An id cannot be guessed, which is what keeps other users of the machine out.
+    harnesses: Mutex<HashMap<String, Arc<Harness>>>,
+    /// By the id of the descriptor.
+    stages: Mutex<HashMap<String, Registered>>,
+    /// The harness of each thread and environment.
+    seats: Mutex<HashMap<(usize, String), Seat>>,
+}
+
+/// A stage, and the permits of its `max_active_bundles`.
+type Registered = (Arc<SdkStage>, Arc<Semaphore>);
+type Seat = Arc<tokio::sync::Mutex<Option<Arc<Harness>>>>;
+
+/// Nothing that is locked here can be left half changed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 impl FnApi {
     /// Serves the Fn API on a loopback port, beside `routes`: the provisioning and artifact services.
-    pub async fn serve(_launcher: Arc<dyn Launcher>, _routes: tonic::service::Routes) -> std::io::Result<Self> {
-        Ok(Self)
+    pub async fn serve(launcher: Arc<dyn Launcher>, routes: tonic::service::Routes) -> std::io::Result<Self> {
+        let listener = TcpListener::bind(("127.0.0.1", 0)).await?;
+        let endpoint = listener.local_addr()?.to_string();
+        let (harnesses, stages, seats) = Default::default();
+        let api = Self(Arc::new(Registry { launcher, endpoint, harnesses, stages, seats }));
+        let server = Server::builder()
+            .http2_keepalive_interval(Some(PING_INTERVAL))
+            .http2_keepalive_timeout(Some(PING_DEADLINE))
+            .add_routes(services::add_to(routes, &api))
+            .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
+        tokio::spawn(async {
+            if let Err(error) = server.await {
+                tracing::error!("the Fn API stopped: {error}");
+            }
+        });
+        Ok(api)
     }
 
     /// Lets the harnesses tear their DoFns down and exit, for a few seconds at most, and then stops them.
-    pub async fn shut_down(&self) {}
+    pub async fn shut_down(&self) {
+        let harnesses: Vec<_> = lock(&self.0.harnesses).drain().map(|(_, harness)| harness).collect();
+        join_all(harnesses.iter().map(|harness| async {
+            let _ = timeout(TEARDOWN_GRACE, harness.dismiss()).await;
+            harness.stop().await;
+        }))
+        .await;
+    }
+
+    /// Makes a stage known to harnesses, and returns its permits to run a bundle.
+    pub(crate) fn register(&self, stage: &Arc<SdkStage>) -> Arc<Semaphore> {
+        let permits = stage.max_active_bundles.unwrap_or(usize::MAX).min(Semaphore::MAX_PERMITS);
+        let mut stages = lock(&self.0.stages);
+        let entry = stages.entry(stage.descriptor.id.clone());
+        Arc::clone(&entry.or_insert_with(|| (Arc::clone(stage), Arc::new(Semaphore::new(permits)))).1)
+    }
+
+    pub(crate) fn stage(&self, id: &str) -> Option<Arc<SdkStage>> {
+        lock(&self.0.stages).get(id).map(|(stage, _)| Arc::clone(stage))
+    }
+
+    pub(crate) fn harness(&self, worker_id: &str) -> Option<Arc<Harness>> {
+        lock(&self.0.harnesses).get(worker_id).cloned()
+    }
+
+    /// A thread's harness for an environment, which is started if there is none or it has died.
+    pub(crate) async fn live_harness(&self, thread: usize, environment: &Environment) -> Result<Arc<Harness>, String> {
+        let seat = Arc::clone(lock(&self.0.seats).entry((thread, environment.id.clone())).or_default());
+        let mut seat = seat.lock().await;
+        if let Some(dead) = seat.take_if(|harness| !harness.is_alive()) {
+            lock(&self.0.harnesses).remove(&dead.id);
+            dead.stop().await;
+        }
+        if let Some(harness) = &*seat {
+            return Ok(Arc::clone(harness));
+        }
+        let is_process = !matches!(environment.kind, EnvironmentKind::External { .. });
+        let harness = Arc::new(Harness::new(format!("{thread}-{}", Uuid::new_v4().simple()), is_process));
+        lock(&self.0.harnesses).insert(harness.id.clone(), Arc::clone(&harness));
+        let running = self.0.launcher.launch(environment, &harness.id, &self.0.endpoint).await?;
+        let late = || format!("the SDK harness did not connect within {} minutes", CONNECT_DEADLINE.as_secs() / 60);
+        timeout(CONNECT_DEADLINE, harness.connect(running)).await.map_err(|_| late())??;
+        Ok(Arc::clone(seat.insert(harness)))
+    }
 }

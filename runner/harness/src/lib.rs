@@ -1,15 +1,22 @@
 //! The stages of a portable pipeline: those that run in a Beam SDK, over the Fn API, and the runner's own between them.
+//!
+//! Elements stay as Beam encodes them. The runner reads only where each ends, and its timestamp, windows and key.
 
 mod api;
+mod bundle;
+mod elements;
+mod harness;
+mod lower;
+mod metrics;
+mod paging;
+mod processing_time;
+mod processor;
+mod services;
+mod side_input;
+mod stages;
+mod timers;
+mod user_state;
 
 pub use api::{FnApi, Launcher, Running};
-
-pub fn lower(
-    _: &weirline_plan::Graph,
-    _: &weirline_plan::Step,
-    _: Vec<(usize, usize)>,
-    _: &dyn weirline_model::Environment,
-    _: &FnApi,
-    _: &mut Vec<weirline_model::Node>,
-) {
-}
+pub use lower::lower;
+pub use stages::sdk::metrics;

@@ -1,0 +1,134 @@
+//! Batches of encoded elements: one binary column, in which each value is a whole windowed value.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, UInt16Array};
+use arrow::buffer::{Buffer, OffsetBuffer};
+use arrow::compute::concat;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use itertools::Itertools;
+use weirline_model::coder::{Coder, Header};
+use weirline_model::{Batch, KeyGroup, StageError, State, Timestamp, key_groups};
+use weirline_plan::{ENCODED_FIELD, Encoding};
+
+const BATCH_ELEMENTS: usize = 8192;
+const BATCH_BYTES: usize = 1 << 20;
+
+static SCHEMA: LazyLock<SchemaRef> =
+    LazyLock::new(|| Arc::new(Schema::new(vec![Field::new(ENCODED_FIELD, DataType::Binary, true)])));
+
+pub(crate) fn of(batch: &Batch) -> &BinaryArray {
+    batch.rows.column(0).as_binary()
+}
+
+pub(crate) fn values(elements: &BinaryArray) -> impl Iterator<Item = &[u8]> {
+    (0..elements.len()).map(|row| elements.value(row))
+}
+
+/// All the elements, one after another, as the Fn API carries them.
+pub(crate) fn bytes(elements: &BinaryArray) -> &[u8] {
+    let offsets = elements.value_offsets();
+    &elements.value_data()[offsets[0] as usize..offsets[elements.len()] as usize]
+}
+
+pub(crate) fn batch(elements: BinaryArray) -> Batch {
+    Batch::new(RecordBatch::try_new(Arc::clone(&SCHEMA), vec![Arc::new(elements)]).expect("the column fits the schema"))
+}
+
+/// Puts all of a batch in one key group.
+pub(crate) fn in_group(batch: Batch, group: KeyGroup) -> Batch {
+    Batch { key_groups: Some(UInt16Array::from_value(group, batch.len())), ..batch }
+}
+
+/// Cuts a stream of windowed values into batches, which share its bytes.
+pub(crate) fn split(stream: Vec<u8>, encoding: &Encoding) -> Result<Vec<Batch>, StageError> {
+    let stream = Buffer::from_vec(stream);
+    let (mut rest, mut batches) = (stream.as_slice(), Vec::new());
+    while !rest.is_empty() {
+        let (before, mut ends) = (rest.len(), vec![0]);
+        while !rest.is_empty() && ends.len() <= BATCH_ELEMENTS && before - rest.len() < BATCH_BYTES {
+            Header::decode(encoding.window, &mut rest)?;
+            encoding.element.take(&mut rest)?;
+            ends.push(i32::try_from(before - rest.len()).map_err(|_| too_large())?);
+        }
+        let bytes = stream.slice_with_length(stream.len() - before, before - rest.len());
+        batches.push(batch(BinaryArray::new(OffsetBuffer::new(ends.into()), bytes, None)));
+    }
+    Ok(batches)
+}
+
+fn too_large() -> StageError {
+    StageError::permanent("an element, or all the values of one key, take over 2 GiB. Use a Combine, or a finer key.")
+}
+
+/// The earliest timestamp. A windowed value starts with it, big-endian and offset so that bytes sort as times do.
+pub(crate) fn earliest(elements: &BinaryArray) -> Timestamp {
+    let earliest =
+        values(elements).filter_map(|value| value.first_chunk()).map(|bytes| u64::from_be_bytes(*bytes)).min();
+    earliest.map_or(Timestamp::MAX, |shifted| Timestamp((shifted as i64).wrapping_add(i64::MIN)))
+}
+
+/// The parts of a windowed `Kv`.
+pub(crate) struct Keyed<'a> {
+    pub header: Header,
+    pub key: &'a [u8],
+    pub value: &'a [u8],
+}
+
+pub(crate) fn key_coder(encoding: &Encoding) -> Result<&Coder, StageError> {
+    match &encoding.element {
+        Coder::Kv(key, _) => Ok(key),
+        _ => Err(StageError::permanent("its input is not of key-value pairs. Give it a KV coder or type hint.")),
+    }
+}
+
+pub(crate) fn keyed<'a>(mut value: &'a [u8], encoding: &Encoding) -> Result<Keyed<'a>, StageError> {
+    let header = Header::decode(encoding.window, &mut value)?;
+    Ok(Keyed { header, key: key_coder(encoding)?.take(&mut value)?, value })
+}
+
+pub(crate) fn groups_of_keys(keys: BinaryArray) -> Result<UInt16Array, StageError> {
+    let count = keys.len();
+    Ok(key_groups(&[Arc::new(keys)], count)?)
+}
+
+/// Gathers the state of many keys into batches for their bags. A stored row is a key and its state.
+#[derive(Default)]
+pub(crate) struct SavedKeys {
+    parts: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+impl SavedKeys {
+    pub fn push(&mut self, key: &[u8], state: Vec<u8>) {
+        self.parts.push((key.to_vec(), state));
+    }
+
+    pub async fn replace_bags(self, state: &mut dyn State) -> Result<(), StageError> {
+        state.clear_bags();
+        for part in self.parts.chunks(BATCH_ELEMENTS / 8) {
+            if part.iter().map(|(key, state)| key.len() + state.len()).sum::<usize>() > i32::MAX as usize {
+                return Err(too_large());
+            }
+            let keys = BinaryArray::from_iter_values(part.iter().map(|(key, _)| key));
+            let states: ArrayRef = Arc::new(BinaryArray::from_iter_values(part.iter().map(|(_, state)| state)));
+            let rows = RecordBatch::try_from_iter([("key", Arc::new(keys.clone()) as ArrayRef), ("state", states)])?;
+            state.append(Batch { key_groups: Some(groups_of_keys(keys)?), ..Batch::new(rows) }).await?;
+        }
+        Ok(())
+    }
+
+    pub fn rows(batch: &Batch) -> impl Iterator<Item = (&[u8], &[u8])> {
+        values(of(batch)).zip(values(batch.rows.column(1).as_binary()))
+    }
+}
+
+/// Joins the many small batches that bags give, one for each key group.
+pub(crate) fn coalesce(batches: Vec<Batch>) -> Result<Vec<Batch>, StageError> {
+    let mut size = 0;
+    let parts = batches.iter().chunk_by(|batch| {
+        size += bytes(of(batch)).len();
+        size / BATCH_BYTES
+    });
+    let join = |part: Vec<&dyn Array>| Ok(batch(concat(&part)?.as_binary().clone()));
+    parts.into_iter().map(|(_, part)| join(part.map(|batch| of(batch) as _).collect())).collect()
+}

@@ -1,0 +1,12 @@
+pub(crate) mod group_by_key;
+pub(crate) mod reshuffle;
+pub(crate) mod route;
+pub(crate) mod sdk;
+pub(crate) mod side_input;
+pub(crate) mod source;
+pub(crate) mod wait;
+
+mod bundle_state;
+mod merge_windows;
+mod pending;
+mod stateful;

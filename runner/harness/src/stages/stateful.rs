@@ -1,0 +1,175 @@
+//! What a stateful DoFn has between its bundles: state and timers, by key and window. All of it is in memory, and is
+//! stored whole at each barrier.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BinaryArray, BooleanArray};
+use arrow::compute::filter;
+use serde::{Deserialize, Serialize};
+use weirline_model::coder::{Timer, TimerSetting};
+use weirline_model::{Batch, Now, PaneInfo, StageError, Timestamp, Window};
+use weirline_plan::{Encoding, SdkStage, TimeDomain};
+
+use crate::bundle::timer_families;
+use crate::elements::{self, SavedKeys};
+use crate::processing_time::ProcessingTime;
+use crate::timers::{TimerId, Timers};
+use crate::user_state::{Address, Entry, UserState};
+
+const TIMERS_IN_A_BUNDLE: usize = 4096;
+
+pub(super) struct Stateful {
+    stage: Arc<SdkStage>,
+    input: Arc<Encoding>,
+    clock: ProcessingTime,
+    pub state: UserState,
+    timers: Timers,
+}
+
+/// All that one key has. This is a stored format.
+#[derive(Default, Serialize, Deserialize)]
+struct Saved {
+    state: Vec<(Window, Address, Entry)>,
+    /// The id of each one's family, and the timer as Beam encodes it.
+    timers: Vec<(String, Vec<u8>)>,
+}
+
+impl Stateful {
+    pub fn new(stage: &Arc<SdkStage>, input: &Arc<Encoding>, clock: ProcessingTime) -> Self {
+        let timers = Timers::new(timer_families(stage).1.iter().map(|family| family.domain).collect());
+        Self { stage: Arc::clone(stage), input: Arc::clone(input), clock, state: UserState::new(input.window), timers }
+    }
+
+    fn domain(&self, family: usize) -> TimeDomain {
+        timer_families(&self.stage).1[family].domain
+    }
+
+    /// Drops the elements whose windows have all expired, and sets the timers for the others' expiration.
+    pub fn admit(&mut self, elements: &BinaryArray, now: Now) -> Result<BinaryArray, StageError> {
+        let families = timer_families(&self.stage).1;
+        let expiration = families.iter().position(|family| family.domain == TimeDomain::WindowExpiration);
+        let lateness = self.input.strategy.allowed_lateness;
+        let mut keep = Vec::new();
+        for value in elements::values(elements) {
+            let elements::Keyed { mut header, key, .. } = elements::keyed(value, &self.input)?;
+            header.windows.retain(|window| window.expiry(lateness) >= now.watermark);
+            keep.push(!header.windows.is_empty());
+            let Some(family) = expiration else { continue };
+            for window in header.windows {
+                let setting = TimerSetting {
+                    fire_at: window.expiry(lateness),
+                    hold: window.max_timestamp(),
+                    pane: PaneInfo::NO_FIRING,
+                };
+                self.timers.set(
+                    TimerId { is_expiration: true, key: key.into(), window, family, tag: String::new() },
+                    Some(setting),
+                );
+            }
+        }
+        Ok(filter(elements, &BooleanArray::from(keep))?.as_binary().clone())
+    }
+
+    pub fn hold(&self) -> Timestamp {
+        self.timers.hold()
+    }
+
+    pub fn has_due_timers(&self, now: Now) -> bool {
+        !self.timers.due(self.clock.times(now), 1).is_empty()
+    }
+
+    /// Takes the timers that are due, and encodes them for each family.
+    pub fn take_due_timers(&mut self, now: Now) -> Vec<Vec<u8>> {
+        let mut encoded = vec![Vec::new(); timer_families(&self.stage).1.len()];
+        for (id, setting) in self.timers.due(self.clock.times(now), TIMERS_IN_A_BUNDLE) {
+            encode(&id, setting, &mut encoded[id.family]);
+            self.timers.set(id, None);
+        }
+        encoded
+    }
+
+    /// Takes in a bundle that succeeded. `fired` is the timers that it was given.
+    pub fn commit(&mut self, set: &[Vec<u8>], fired: &[Vec<u8>], now: Now) -> Result<(), StageError> {
+        self.state.commit();
+        let is_on_the_clock = |family| self.domain(family) == TimeDomain::Processing;
+        // At the end of the input those fire without waiting, so one that sets itself again would never stop.
+        let is_last_round = now.watermark == Timestamp::MAX
+            && fired.iter().enumerate().any(|(family, fired)| is_on_the_clock(family) && !fired.is_empty());
+        for (family, stream) in set.iter().enumerate() {
+            let mut rest = &stream[..];
+            while !rest.is_empty() {
+                let mut timer = Timer::decode(elements::key_coder(&self.input)?, self.input.window, &mut rest)?;
+                if self.domain(family) == TimeDomain::Processing {
+                    let due = |setting: TimerSetting| TimerSetting {
+                        fire_at: self.clock.due(setting.fire_at, now),
+                        ..setting
+                    };
+                    timer.setting = timer.setting.filter(|_| !is_last_round).map(due);
+                }
+                self.set(family, timer);
+            }
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, family: usize, Timer { key, tag, windows, setting }: Timer) {
+        let is_expiration = self.domain(family) == TimeDomain::WindowExpiration;
+        // A later hold would tell the stages downstream that their input has ended.
+        let setting =
+            setting.map(|setting| TimerSetting { hold: setting.hold.min(Timestamp::END_OF_GLOBAL_WINDOW), ..setting });
+        for window in windows {
+            self.timers.set(TimerId { is_expiration, key: key.clone(), window, family, tag: tag.clone() }, setting);
+        }
+    }
+
+    /// Drops the state of the windows that have expired and have no timers left.
+    pub fn collect_garbage(&mut self, watermark: Timestamp) {
+        let lateness = self.input.strategy.allowed_lateness;
+        self.state.windows.retain(|window, _| window.expiry(lateness) >= watermark || self.timers.has_any_in(window));
+    }
+
+    pub fn save(&self) -> Result<SavedKeys, StageError> {
+        let mut by_key = BTreeMap::<&[u8], Saved>::new();
+        for (window, entries) in &self.state.windows {
+            for (at, entry) in entries {
+                by_key.entry(&at.key).or_default().state.push((window.clone(), at.clone(), entry.clone()));
+            }
+        }
+        for (id, setting) in self.timers.iter() {
+            let mut bytes = Vec::new();
+            encode(id, *setting, &mut bytes);
+            by_key
+                .entry(&id.key)
+                .or_default()
+                .timers
+                .push((timer_families(&self.stage).1[id.family].id.clone(), bytes));
+        }
+        let mut saved = SavedKeys::default();
+        for (key, state) in by_key {
+            saved.push(key, postcard::to_stdvec(&state).map_err(|error| StageError::permanent(error.to_string()))?);
+        }
+        Ok(saved)
+    }
+
+    pub fn load(&mut self, batch: &Batch) -> Result<(), StageError> {
+        let damaged = |cause: String| StageError::permanent(format!("the step's stored state is damaged: {cause}"));
+        for (key, saved) in SavedKeys::rows(batch) {
+            let Saved { state, timers } = postcard::from_bytes(saved).map_err(|error| damaged(error.to_string()))?;
+            for (window, at, entry) in state {
+                self.state.windows.entry(window).or_default().insert(Address { key: key.into(), ..at }, entry);
+            }
+            for (id, timer) in timers {
+                let family = timer_families(&self.stage).1.iter().position(|family| family.id == id);
+                let family = family.ok_or_else(|| damaged(format!("it has no timer `{id}`")))?;
+                self.set(family, Timer::decode(elements::key_coder(&self.input)?, self.input.window, &mut &timer[..])?);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn encode(id: &TimerId, setting: TimerSetting, bytes: &mut Vec<u8>) {
+    let windows = [id.window.clone()].into_iter().collect();
+    Timer { key: id.key.clone(), tag: id.tag.clone(), windows, setting: Some(setting) }.encode(bytes);
+}
