@@ -1,6 +1,7 @@
 //! The child process of a supervisor: one worker's part of one attempt. Its link is its standard input and output.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
@@ -8,13 +9,15 @@ use tokio::sync::mpsc::unbounded_channel;
 use weirline_control::TlsConfig;
 use weirline_engine::{self as engine, Dataflow};
 use weirline_harness::FnApi;
+use weirline_jobs::{ArtifactStore, Harnesses, Host};
 use weirline_model::{Environment, Node, Share, Snapshot, State};
 use weirline_plan::{Graph, Transform};
 use weirline_state::{Checkpoint, JobStore, KeyedState, StageCheckpoint};
 
 use crate::link::Link;
 use crate::mesh::Mesh;
-use crate::protocol::{Directive, Event, Start, ToCoordinator};
+use crate::protocol::{Directive, Event, Start, Stores, ToCoordinator};
+use crate::staging::StagedPipeline;
 
 #[derive(clap::Args)]
 pub struct AttemptArgs {
@@ -28,6 +31,8 @@ pub struct Seat {
     pub index: usize,
     /// An embedded run has none.
     pub network: Option<Network>,
+    /// Where its harnesses run, if it has an SDK.
+    pub host: Option<Host>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,7 +50,7 @@ pub async fn run(AttemptArgs { seat }: AttemptArgs) -> anyhow::Result<()> {
         None => None,
     };
     coordinator.send(Event::Listening(mesh.as_ref().map(Mesh::address)));
-    let (graph, store) = (start.pipeline.graph()?, start.storage.open()?);
+    let (graph, Stores { state: store, artifacts }) = (start.pipeline.graph()?, start.storage.open()?);
 
     let Some(Directive::Connect(addresses)) = coordinator.receive().await else { return Ok(()) };
     let peers = match mesh {
@@ -62,8 +67,11 @@ pub async fn run(AttemptArgs { seat }: AttemptArgs) -> anyhow::Result<()> {
 
     let (sender, mut events) = unbounded_channel();
     let (threads, lockstep) = (start.threads, graph.test_events().is_some());
-    let fn_api: Option<FnApi> = None;
-    let build = move |share| lower(&graph, &Thread { start: &start, store: &store, share }, fn_api.as_ref());
+    let fn_api = if start.is_portable { Some(serve_fn_api(&start, seat.host, artifacts).await?) } else { None };
+    let build = {
+        let fn_api = fn_api.clone();
+        move |share| lower(&graph, &Thread { start: &start, store: &store, share }, fn_api.as_ref())
+    };
     let dataflow = Dataflow::start(peers, threads, lockstep, build, sender).context("cannot start the dataflow")?;
     loop {
         tokio::select! {
@@ -72,10 +80,24 @@ pub async fn run(AttemptArgs { seat }: AttemptArgs) -> anyhow::Result<()> {
                 Some(Directive::Barrier) => dataflow.barrier(),
                 Some(Directive::Committed) => dataflow.committed(),
                 Some(other) => bail!("unexpected directive {other:?}"),
-                None => return Ok(()),
+                None => break,
             },
         }
     }
+    if let Some(fn_api) = fn_api {
+        fn_api.shut_down().await;
+    }
+    Ok(())
+}
+
+async fn serve_fn_api(start: &Start, host: Option<Host>, artifacts: ArtifactStore) -> anyhow::Result<FnApi> {
+    let (submission, command) = match &*start.pipeline {
+        StagedPipeline::Beam { submission, invocation } => (Arc::clone(submission), invocation.command.clone()),
+        StagedPipeline::Yaml { .. } => Default::default(),
+    };
+    let host = host.context("the pipeline needs a Beam SDK, and this worker has none")?;
+    let harnesses = Harnesses::new(start.job.to_string(), submission, command, artifacts, host, start.threads);
+    harnesses.serve().await.context("cannot serve the Fn API")
 }
 
 /// Unwinding through timely can deadlock or abort, and the other threads cannot go on without this one.

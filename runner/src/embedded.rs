@@ -1,40 +1,91 @@
 //! `weirline run` and `weirline validate`: a job on this machine, with one worker that has all the threads.
 
 use std::io::{IsTerminal, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use itertools::Itertools;
+use tempfile::TempDir;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::sync::watch;
 use weirline_control::{FailureReason, RecordCounts, Report};
+use weirline_jobs::{Host, Resources};
 use weirline_model::KEY_GROUPS;
+use weirline_plan::{Portable, Step, Transform};
 
 use crate::attempt::Seat;
 use crate::coordinator::{Config, Coordinator, Fault, Outcome};
-use crate::job_file::FileArgs;
+use crate::job_file::{FileArgs, JobFile};
 use crate::protocol::Storage;
-use crate::staging::{self, StagedPipeline};
+use crate::source::Source;
 use crate::supervisor::supervise_local;
 use crate::tell;
 
-const DEFAULT_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
+pub const DEFAULT_CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
+/// A longer name does not push every line to the right.
+const NAME_COLUMN: usize = 60;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct RunArgs {
     #[command(flatten)]
     file: FileArgs,
-    /// How many threads share the work [default: one for each core]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=KEY_GROUPS as i64))]
-    workers: Option<u16>,
+    #[command(flatten)]
+    threads: Threads,
     /// Keep checkpoints in this folder or under this s3:// URL; the same one resumes an interrupted run
     #[arg(long, value_name = "DIR")]
     state_dir: Option<String>,
     /// The time between checkpoints [default: the manifest's, or 10s]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     checkpoint_interval: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+pub struct Threads {
+    /// How many threads share a job's work [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=KEY_GROUPS as i64))]
+    workers: Option<u16>,
+}
+
+impl Threads {
+    pub fn count(&self) -> usize {
+        let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(KEY_GROUPS));
+        self.workers.map_or_else(cores, usize::from)
+    }
+}
+
+/// A temporary folder that no other user can read.
+pub fn scratch() -> anyhow::Result<TempDir> {
+    let folder = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir();
+    folder.context("cannot make a temporary folder. Set TMPDIR")
+}
+
+/// A coordinator, with its one worker waiting.
+pub fn coordinator(
+    source: Source,
+    host: Option<Host>,
+    storage: Storage,
+    threads: usize,
+    checkpoint_interval: Duration,
+) -> anyhow::Result<Coordinator> {
+    let (stores, (joins, lobby)) = (storage.open()?, unbounded_channel());
+    tokio::spawn(supervise_local(Seat { index: 0, network: None, host }, joins));
+    let config = Config { source: Arc::new(source), storage, workers: 1, threads, checkpoint_interval, pod: None };
+    Ok(Coordinator::new(config, stores, lobby))
+}
+
+/// A program comes with the folder that it writes in. The manifest's folder stands in for its image's working directory.
+fn source(job: JobFile) -> anyhow::Result<(Source, Option<TempDir>)> {
+    let mut kept = None;
+    let source = Source::new(job.source, job.parameters, || {
+        let (directory, folder) = (Path::new(".").join(job.folder), kept.insert(scratch()?).path().into());
+        Ok((Host::Local { directory, folder }, Resources::of_this_machine()))
+    })?;
+    Ok((source, kept))
 }
 
 pub async fn run(args: RunArgs) -> anyhow::Result<()> {
@@ -47,31 +98,19 @@ pub async fn run(args: RunArgs) -> anyhow::Result<()> {
             (Storage::Temporary(dir.path().into()), Some(dir))
         }
     };
-    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(KEY_GROUPS));
-    let store = storage.open().context("--state-dir")?;
-    let config = Config {
-        source: job.source,
-        parameters: job.parameters,
-        storage,
-        workers: 1,
-        threads: args.workers.map_or(cores, usize::from),
-        checkpoint_interval: args
-            .checkpoint_interval
-            .or(job.checkpoint_interval)
-            .unwrap_or(DEFAULT_CHECKPOINT_INTERVAL),
-        pod: None,
-    };
-
-    let (joins, lobby) = unbounded_channel();
-    tokio::spawn(supervise_local(Seat { index: 0, network: None }, joins));
-    let mut coordinator = Coordinator::new(config, store, lobby);
+    let interval = args.checkpoint_interval.or(job.checkpoint_interval).unwrap_or(DEFAULT_CHECKPOINT_INTERVAL);
+    let (source, _folder) = source(job)?;
+    let host = if let Source::Program(program) = &source { Some(program.host.clone()) } else { None };
+    // To the runner, an SDK's reads and writes are steps like any other.
+    let is_counted = host.is_none();
+    let mut coordinator = coordinator(source, host, storage, args.threads.count(), interval).context("--state-dir")?;
     let reports = coordinator.reports();
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut outcome = tokio::select! {
         outcome = coordinator.run() => Some(outcome),
         _ = interrupt.recv() => None,
         _ = terminate.recv() => None,
-        never = show_progress(&reports, started) => never,
+        never = show_progress(&reports, started), if is_counted => never,
     };
     // Stopping now would leave the output half replaced.
     if outcome.is_none() && coordinator.is_publishing() {
@@ -81,6 +120,7 @@ pub async fn run(args: RunArgs) -> anyhow::Result<()> {
     status_line("");
 
     match outcome.unwrap_or_else(interrupted) {
+        Outcome::Succeeded if !is_counted => tell(format_args!("Succeeded in {:.2?}\n", started.elapsed())),
         Outcome::Succeeded => {
             tell(format_args!("Succeeded in {:.2?}: {}\n", started.elapsed(), summary(reports.borrow().records)))
         }
@@ -101,16 +141,32 @@ pub async fn run(args: RunArgs) -> anyhow::Result<()> {
 }
 
 pub async fn validate(args: FileArgs) -> anyhow::Result<()> {
-    let job = args.read()?;
-    let pipeline = StagedPipeline::discover(staging::render(&job.source, &job.parameters)?).await?;
+    let (source, _folder) = source(args.read()?)?;
+    let pipeline = source.pipeline().await?;
+    if let Source::Program(program) = &source {
+        program.stop().await;
+    }
     let graph = pipeline.graph().map_err(Fault::from)?;
-    let width = graph.steps.iter().map(|step| step.name.chars().count()).max().unwrap_or(0);
+    let width = graph.steps.iter().map(|step| step.name.chars().count()).max().unwrap_or(0).min(NAME_COLUMN);
     for step in &graph.steps {
-        let fields = step.outputs.first().into_iter().flat_map(|main| main.schema.fields());
-        let fields = fields.map(|field| format!("{}: {}", field.name(), weirline_expr::type_name(field.data_type())));
-        writeln!(std::io::stdout(), "{}", format!("{:width$}  {}", step.name, fields.format(", ")).trim_end())?;
+        writeln!(std::io::stdout(), "{}", format!("{:width$}  {}", step.name, describe(step)).trim_end())?;
     }
     Ok(writeln!(std::io::stdout(), "The pipeline is valid.")?)
+}
+
+/// A native step's fields, or where a portable one runs.
+fn describe(step: &Step) -> String {
+    match &step.transform {
+        Transform::Portable(Portable::Sdk(stage)) => {
+            let names = stage.step_names.values().unique();
+            format!("in the SDK:{}", names.format_with("", |name, show| show(&format_args!("\n    {name}"))))
+        }
+        Transform::Portable(_) => "in the runner".into(),
+        _ => {
+            let fields = step.outputs.first().into_iter().flat_map(|main| main.schema.fields());
+            fields.map(|field| format!("{}: {}", field.name(), weirline_expr::type_name(field.data_type()))).join(", ")
+        }
+    }
 }
 
 async fn show_progress(reports: &watch::Receiver<Report>, started: Instant) -> ! {

@@ -15,7 +15,7 @@ use weirline_control::PipelineSource;
 pub struct FileArgs {
     /// A Beam YAML pipeline, or a manifest with a PipelineJob
     file: PathBuf,
-    /// Set a Jinja variable; this wins over the manifest's spec.graph.parameters
+    /// Set a Jinja variable, or a program's option; this wins over the manifest's spec.graph.parameters
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = parameter)]
     parameters: Vec<(String, String)>,
 }
@@ -29,6 +29,8 @@ pub struct JobFile {
     pub source: PipelineSource,
     pub parameters: BTreeMap<String, String>,
     pub checkpoint_interval: Option<Duration>,
+    /// The folder of the file.
+    pub folder: PathBuf,
 }
 
 /// Any Kubernetes object. The rest of a PipelineJob's spec is about pods, and only a cluster checks it.
@@ -51,10 +53,13 @@ struct Spec {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct GraphSpec {
-    #[serde(rename = "image")]
-    _image: Option<IgnoredAny>,
+    image: Option<IgnoredAny>,
     yaml: Option<Spanned<String>>,
     yaml_file: Option<PathBuf>,
+    #[serde(default)]
+    command: Vec<String>,
+    #[serde(default)]
+    args: Vec<String>,
     #[serde(default)]
     parameters: BTreeMap<String, String>,
 }
@@ -82,6 +87,7 @@ fn parse(text: String, folder: &Path) -> anyhow::Result<JobFile> {
             source: PipelineSource::Yaml(text),
             parameters: BTreeMap::new(),
             checkpoint_interval: None,
+            folder: folder.into(),
         });
     }
     let jobs = objects.into_iter().filter(|object| object.kind.as_deref() == Some("PipelineJob"));
@@ -90,12 +96,16 @@ fn parse(text: String, folder: &Path) -> anyhow::Result<JobFile> {
     };
     ensure!(spec.mode.is_none_or(|mode| mode == "Batch"), "spec.mode must be Batch");
     let graph = spec.graph.context("the PipelineJob has no spec.graph")?;
+    let is_program = !graph.command.is_empty() || !graph.args.is_empty();
     let source = match (graph.yaml, graph.yaml_file) {
+        (None, None) if !graph.command.is_empty() || graph.image.is_some() => {
+            PipelineSource::Program { command: graph.command, args: graph.args }
+        }
         // The blank lines make an error's line that of the manifest.
-        (Some(yaml), None) => {
+        (Some(yaml), None) if !is_program => {
             PipelineSource::Yaml("\n".repeat((yaml.referenced.line() as usize).saturating_sub(1)) + &yaml.value)
         }
-        (None, Some(in_image)) => {
+        (None, Some(in_image)) if !is_program => {
             let beside = folder.join(in_image.file_name().unwrap_or_default());
             ensure!(
                 beside.is_file(),
@@ -104,9 +114,14 @@ fn parse(text: String, folder: &Path) -> anyhow::Result<JobFile> {
             );
             PipelineSource::YamlFile(beside)
         }
-        _ => bail!("spec.graph must have exactly one of yaml and yamlFile"),
+        _ => bail!("spec.graph must have exactly one of yaml and yamlFile, or else a command with its args"),
     };
-    Ok(JobFile { source, parameters: graph.parameters, checkpoint_interval: spec.checkpoint_interval })
+    Ok(JobFile {
+        source,
+        parameters: graph.parameters,
+        checkpoint_interval: spec.checkpoint_interval,
+        folder: folder.into(),
+    })
 }
 
 #[cfg(test)]

@@ -6,8 +6,8 @@
 //! coordinator <-> supervisor <-> attempt <=> the other workers' attempts
 //! ```
 //!
-//! `run` hosts the coordinator and one supervisor. In a pod, `worker` hosts a supervisor, and in worker 0 the
-//! coordinator too. All the rest is the same in both.
+//! `run` hosts the coordinator and one supervisor, and `serve` does so for each job. In a pod, `worker` hosts a
+//! supervisor, and in worker 0 the coordinator too. All the rest is the same in all three.
 
 mod attempt;
 mod coordinator;
@@ -16,7 +16,10 @@ mod job_file;
 mod link;
 mod mesh;
 mod pod;
+mod program;
 mod protocol;
+mod serve;
+mod source;
 mod staging;
 mod supervisor;
 mod tls;
@@ -30,7 +33,7 @@ use tracing_subscriber::EnvFilter;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Runs Apache Beam YAML pipelines
+/// Runs Apache Beam pipelines
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
@@ -44,16 +47,20 @@ enum Command {
     Run(embedded::RunArgs),
     /// Check a pipeline against its input's schema, and list its steps
     Validate(job_file::FileArgs),
+    /// Serve Beam's Job API on this machine, for programs that use PortableRunner
+    Serve(serve::ServeArgs),
     /// Be a worker of a PipelineJob; the operator starts this in each pod
     Worker(pod::WorkerArgs),
     #[command(hide = true)]
     Attempt(attempt::AttemptArgs),
+    #[command(hide = true, name = weirline_jobs::KEEP)]
+    Keep,
 }
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
     start_logging(match &command {
-        Command::Run(_) | Command::Validate(_) => false,
+        Command::Run(_) | Command::Validate(_) | Command::Serve(_) | Command::Keep => false,
         Command::Worker(_) => true,
         Command::Attempt(args) => args.seat.network.is_some(),
     });
@@ -74,6 +81,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         match command {
             Command::Run(args) => embedded::run(args).await,
             Command::Validate(args) => embedded::validate(args).await,
+            Command::Serve(args) => serve::serve(args).await,
+            Command::Keep => Ok(weirline_jobs::keep()?),
             Command::Worker(args) => pod::work(args).await,
             Command::Attempt(args) => attempt::run(args).await,
         }

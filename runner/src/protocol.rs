@@ -5,9 +5,12 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
+use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
+use weirline_jobs::ArtifactStore;
 use weirline_model::{Counts, StageError};
 use weirline_state::{Checkpoint, JobStore};
 
@@ -38,6 +41,8 @@ pub struct Start {
     pub workers: usize,
     pub threads: usize,
     pub pipeline: Arc<StagedPipeline>,
+    /// Whether any step runs in an SDK, or between those that do.
+    pub is_portable: bool,
     pub checkpoint: Checkpoint,
 }
 
@@ -71,14 +76,22 @@ pub enum Storage {
     Temporary(PathBuf),
 }
 
+#[derive(Clone)]
+pub struct Stores {
+    pub state: JobStore,
+    pub artifacts: ArtifactStore,
+}
+
 impl Storage {
-    pub fn open(&self) -> anyhow::Result<JobStore> {
-        Ok(match self {
+    pub fn open(&self) -> anyhow::Result<Stores> {
+        let (objects, root): (Arc<dyn ObjectStore>, _) = match self {
             Self::Url(url) => {
                 let location = weirline_files::resolve(url)?;
-                JobStore::new(location.store, location.path)
+                (location.store, location.path)
             }
-            Self::Temporary(dir) => JobStore::new(Arc::new(LocalFileSystem::new_with_prefix(dir)?), Default::default()),
-        })
+            Self::Temporary(dir) => (Arc::new(LocalFileSystem::new_with_prefix(dir)?), Path::default()),
+        };
+        let artifacts = ArtifactStore::new(Arc::clone(&objects), root.clone());
+        Ok(Stores { state: JobStore::new(objects, root), artifacts })
     }
 }

@@ -1,7 +1,8 @@
 //! From a user's pipeline to its graph.
 //!
 //! All that the graph depends on is settled once, when the job starts, and stored: the pipeline's text and what its
-//! reads found. So every worker of every attempt builds the same graph, whatever happens to the image or the globs.
+//! reads found, or what its program submitted. So every worker of every attempt builds the same graph, whatever happens
+//! to the image or the globs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,17 +11,27 @@ use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use weirline_control::{Failure, FailureReason, Mount, PipelineSource};
 use weirline_files::Input;
+use weirline_jobs::{Invocation, Resources, Submission};
 use weirline_plan::{Graph, Pipeline, Transform};
+use weirline_proto::pipeline as beam;
 
 use crate::coordinator::Fault;
 
 /// This is a stored format.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct StagedPipeline {
-    /// Beam YAML, after Jinja.
-    pub text: String,
-    /// By the name of the step that reads them.
-    inputs: BTreeMap<String, Arc<Input>>,
+#[serde(rename_all = "camelCase")]
+pub enum StagedPipeline {
+    Yaml {
+        /// After Jinja.
+        text: String,
+        /// By the name of the step that reads them.
+        inputs: BTreeMap<String, Arc<Input>>,
+    },
+    Beam {
+        submission: Arc<Submission>,
+        /// The program that built it. It is empty for a client of `weirline serve`.
+        invocation: Invocation,
+    },
 }
 
 pub fn render(source: &PipelineSource, parameters: &BTreeMap<String, String>) -> Result<String, Fault> {
@@ -45,12 +56,29 @@ impl StagedPipeline {
             }
         });
         let inputs = try_join_all(discoveries).await?.into_iter().collect();
-        Ok(Self { text, inputs })
+        Ok(Self::Yaml { text, inputs })
     }
 
     pub fn graph(&self) -> Result<Graph, weirline_plan::Error> {
-        Pipeline::parse(&self.text)?.graph(&self.inputs)
+        match self {
+            Self::Yaml { text, inputs } => Pipeline::parse(text)?.graph(inputs),
+            Self::Beam { submission, .. } => weirline_plan::from_beam(&submission.pipeline),
+        }
     }
+}
+
+pub fn is_portable(graph: &Graph) -> bool {
+    graph.steps.iter().any(|step| matches!(step.transform, Transform::Portable(_)))
+}
+
+/// Refuses a pipeline that needs what Weirline, or a worker with these `resources`, does not have.
+pub fn admit(pipeline: &beam::Pipeline, resources: &Resources) -> Result<Graph, Fault> {
+    let graph = weirline_plan::from_beam(pipeline)?;
+    weirline_jobs::check_images(&graph).map_err(|refusal| invalid(None, None, &refusal))?;
+    for (step, need) in weirline_plan::needs(pipeline)? {
+        resources.check(&need).map_err(|refusal| invalid(Some(&step), None, &refusal))?;
+    }
+    Ok(graph)
 }
 
 /// Refuses a sink whose output would vanish with its pod.

@@ -1,7 +1,8 @@
 //! Runs a worker's part of an attempt in a child process, for exactly as long as the attempt's link lasts.
 //!
-//! timely cannot survive the loss of a peer, so a child is never stopped in an orderly way. It is killed, which is safe
-//! because nothing that it does counts until the coordinator commits it.
+//! timely cannot survive the loss of a peer, so a dataflow is never stopped in an orderly way. The child is killed,
+//! which is safe because nothing that it does counts until the coordinator commits it. Only a child with SDK harnesses
+//! first gets a moment to let them tear down.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -18,6 +19,7 @@ use crate::protocol::{Directive, Event, ToCoordinator, ToWorker};
 
 /// How long a child that has closed its link gets to exit, before it counts as frozen.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
+pub const TEARDOWN_GRACE: Duration = Duration::from_secs(6);
 
 /// Offers the worker to a coordinator in this process, for one attempt after another.
 pub async fn supervise_local(seat: Seat, joins: UnboundedSender<(usize, ToWorker)>) {
@@ -48,12 +50,19 @@ async fn run_child(seat: &Seat, start: Directive, coordinator: &mut ToCoordinato
         .spawn()?;
     let (stdout, stdin) = process.stdout.take().zip(process.stdin.take()).expect("both are piped");
     let mut child: ToWorker = Link::over(stdout, stdin);
+    let has_harnesses = matches!(&start, Directive::Start(start) if start.is_portable);
     child.send(start);
     loop {
         tokio::select! {
             directive = coordinator.receive() => match directive {
                 Some(directive) => child.send(directive),
-                None => return process.kill().await,
+                None => {
+                    drop(child);
+                    if has_harnesses && timeout(TEARDOWN_GRACE, process.wait()).await.is_ok() {
+                        return Ok(());
+                    }
+                    return process.kill().await;
+                }
             },
             event = child.receive() => match event {
                 Some(event) => coordinator.send(event),

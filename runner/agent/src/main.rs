@@ -1,7 +1,8 @@
 //! Runs inside a graph image, and so assumes nothing of it: no shell, no libc, no writable root.
 //!
-//! One init container installs the agent into a shared volume; the next runs that copy in the graph image. A failure
-//! goes to the container's termination log, from which the operator puts it in the job's status.
+//! One init container installs the agent into a shared volume; that copy then runs in the graph image, to hand a
+//! file over or to start the SDK's processes. A failure goes to the container's termination log, from which the
+//! operator puts it in the job's status.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -9,7 +10,7 @@ use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 use std::process::ExitCode;
 
-const USAGE: &str = "usage: weirline-agent install DIR | weirline-agent hand-over SRC DEST";
+const USAGE: &str = "usage: weirline-agent install DIR | hand-over SRC DEST | serve SOCKET";
 const MAX_GRAPH_BYTES: u64 = 1 << 20;
 
 fn main() -> ExitCode {
@@ -17,6 +18,11 @@ fn main() -> ExitCode {
     let result = match args.as_slice() {
         [command, dir] if command == "install" => install(Path::new(dir)),
         [command, source, dest] if command == "hand-over" => hand_over(Path::new(source), Path::new(dest)),
+        [command, socket] if command == "serve" => weirline_keeper::serve(Path::new(socket))
+            .map_err(|error| format!("cannot listen on {}: {error}", socket.display())),
+        [command] if command == weirline_keeper::SUBCOMMAND => {
+            weirline_keeper::keep().map_err(|error| error.to_string())
+        }
         _ => Err(USAGE.into()),
     };
     let Err(message) = result else { return ExitCode::SUCCESS };

@@ -15,6 +15,7 @@ use super::job::Planned;
 use super::workers::Workers;
 use super::{Config, counts};
 use crate::protocol::{Directive, Event, Start};
+use crate::staging;
 
 /// A longer interval would overflow the clock.
 const NEVER: Duration = Duration::from_secs(1 << 30);
@@ -97,6 +98,7 @@ impl Run<'_> {
             workers: config.workers,
             threads: config.threads,
             pipeline: Arc::clone(&self.planned.pipeline),
+            is_portable: staging::is_portable(&self.planned.graph),
             checkpoint: job.checkpoint.clone(),
         })));
         let mut addresses = BTreeMap::new();
@@ -123,6 +125,10 @@ impl Run<'_> {
         let read = counts::records(&self.planned.graph, &self.ledger.job().checkpoint).read;
         tracing::info!(checkpoint = checkpoints, read, is_final, "checkpoint committed");
         self.report.send_modify(|report| report.checkpoints = checkpoints);
+        if let Some(client) = self.config.source.client() {
+            let stages = &self.ledger.job().checkpoint.stages;
+            client.set_metrics(weirline_harness::metrics(&self.planned.graph, |name| Some(&stages.get(name)?.state)));
+        }
         Ok(())
     }
 

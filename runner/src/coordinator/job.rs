@@ -13,6 +13,7 @@ use weirline_state::{Job, JobStore, Ledger, Progress};
 
 use super::fault::{Fault, Setback};
 use super::{Config, address_document, counts};
+use crate::protocol::Stores;
 use crate::staging::{self, StagedPipeline};
 
 pub struct Planned {
@@ -28,13 +29,14 @@ impl Planned {
 
 pub struct ClaimedJob {
     pub ledger: Ledger,
-    store: JobStore,
+    stores: Stores,
     /// Once the pipeline is staged.
     planned: Option<Arc<Planned>>,
 }
 
 impl ClaimedJob {
-    pub async fn claim(config: &Config, store: &JobStore) -> Result<Self, Setback> {
+    pub async fn claim(config: &Config, stores: &Stores) -> Result<Self, Setback> {
+        let store = &stores.state;
         // A run that will be refused must not fence the one that is under way.
         if config.pod.is_none()
             && let Some(job) = Ledger::peek(store).await?
@@ -49,23 +51,22 @@ impl ClaimedJob {
             ledger.commit(Job::unstarted()).await?;
             staged = None;
         }
-        Ok(Self { ledger, store: store.clone(), planned: staged.map(Planned::new).transpose()? })
+        Ok(Self { ledger, stores: stores.clone(), planned: staged.map(Planned::new).transpose()? })
     }
 
     /// Stages the pipeline, unless an earlier attempt has.
     pub async fn plan(&mut self, config: &Config) -> Result<Arc<Planned>, Setback> {
         let planned = match &self.planned {
             Some(planned) => Arc::clone(planned),
-            None => {
-                Planned::new(StagedPipeline::discover(staging::render(&config.source, &config.parameters)?).await?)?
-            }
+            None => Planned::new(config.source.pipeline().await?)?,
         };
         if let Some(pod) = &config.pod {
             staging::check_sinks(&planned.graph, &pod.mounts)?;
         }
         if self.planned.is_none() {
             let name = format!("pipeline-{}.json", self.ledger.attempt());
-            self.store.put(&name, &planned.pipeline).await?;
+            config.source.put_artifacts(&self.stores.artifacts).await?;
+            self.stores.state.put(&name, &planned.pipeline).await?;
             self.ledger.commit(Job { pipeline: Some(name), ..self.ledger.job().clone() }).await?;
             self.planned = Some(Arc::clone(&planned));
         }
@@ -115,6 +116,11 @@ impl ClaimedJob {
                 tracing::warn!(step = sink.step, "unpublished files are left beside the output: {error}");
             }
         }
+        if let Some(StagedPipeline::Beam { submission, .. }) = self.planned.as_ref().map(|planned| &*planned.pipeline)
+            && let Err(error) = self.stores.artifacts.delete(submission).await
+        {
+            tracing::warn!("the pipeline's staged files are left in the job's store: {error}");
+        }
         if let Err(error) = self.ledger.clean_up(u64::MAX).await {
             tracing::warn!("state is left in the job's store: {error}");
         }
@@ -136,8 +142,7 @@ async fn staged_pipeline(store: &JobStore, job: &Job) -> Result<Option<StagedPip
 /// Whether an embedded run replaces the job that it finds in its store. The operator gives each run a store of its own,
 /// but a person uses one `--state-dir` again and again. It never throws unfinished work away.
 fn starts_over(config: &Config, found: &Job, staged: Option<&StagedPipeline>) -> Result<bool, Fault> {
-    let text = staging::render(&config.source, &config.parameters)?;
-    match (&found.progress, staged.is_none_or(|staged| staged.text.trim() == text.trim())) {
+    match (&found.progress, staged.map_or(Ok(true), |staged| config.source.gave(staged))?) {
         (Progress::Failed(_), _) | (Progress::Succeeded, false) => Ok(true),
         (_, true) => Ok(false),
         (Progress::Processing | Progress::Publishing, false) => Err(staging::invalid(

@@ -9,29 +9,29 @@ mod fault;
 mod job;
 mod workers;
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use weirline_control::{CONTROL_PORT, Failure, FailureReason, JobState, Mount, PipelineSource, Report};
-use weirline_state::{JobStore, Progress};
+use weirline_control::{CONTROL_PORT, Failure, FailureReason, JobState, Mount, Report};
+use weirline_state::Progress;
 
 use self::checkpoints::Run;
 pub use self::fault::Fault;
 use self::fault::{Circumstances, Setback, Streak, Verdict};
 use self::job::ClaimedJob;
 use self::workers::{Lobby, Workers};
-use crate::protocol::{Storage, ToWorker};
+use crate::protocol::{Storage, Stores, ToWorker};
+use crate::source::Source;
 
 /// How long workers may take to join before the report says who is missing.
 const JOIN_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Config {
-    pub source: PipelineSource,
-    pub parameters: BTreeMap<String, String>,
+    pub source: Arc<Source>,
     pub storage: Storage,
     pub workers: usize,
     pub threads: usize,
@@ -63,7 +63,7 @@ pub enum Outcome {
 
 pub struct Coordinator {
     config: Config,
-    store: JobStore,
+    stores: Stores,
     lobby: Lobby,
     report: watch::Sender<Report>,
     /// These two are of the current attempt, and are kept here so that `abandon` finds them after a cancelled `run`.
@@ -72,9 +72,9 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub fn new(config: Config, store: JobStore, joins: UnboundedReceiver<(usize, ToWorker)>) -> Self {
+    pub fn new(config: Config, stores: Stores, joins: UnboundedReceiver<(usize, ToWorker)>) -> Self {
         let (lobby, report) = (Lobby::new(joins, config.workers), watch::Sender::default());
-        Self { config, store, lobby, report, job: None, workers: None }
+        Self { config, stores, lobby, report, job: None, workers: None }
     }
 
     pub fn reports(&self) -> watch::Receiver<Report> {
@@ -82,7 +82,14 @@ impl Coordinator {
     }
 
     pub async fn run(&mut self) -> Outcome {
-        let outcome = self.attempt_until_done().await;
+        let source = Arc::clone(&self.config.source);
+        let outcome = tokio::select! {
+            outcome = self.attempt_until_done() => outcome,
+            () = source.cancelled() => {
+                self.abandon(Fault::new(FailureReason::StepFailed, "its program cancelled the job".into(), false)).await
+            }
+        };
+        let outcome = source.conclude(outcome).await;
         self.report.send_modify(|report| {
             report.retrying = None;
             match &outcome {
@@ -146,7 +153,7 @@ impl Coordinator {
 
     async fn attempt(&mut self) -> Result<Outcome, Setback> {
         self.job = None;
-        let job = self.job.insert(ClaimedJob::claim(&self.config, &self.store).await?);
+        let job = self.job.insert(ClaimedJob::claim(&self.config, &self.stores).await?);
         job.report(&self.report);
         let planned = match job.ledger.job().progress.clone() {
             Progress::Succeeded => {

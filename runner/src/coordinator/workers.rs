@@ -12,10 +12,11 @@ use weirline_control::FailureReason;
 
 use super::fault::{Fault, Setback};
 use crate::protocol::{Directive, Event, ToWorker};
+use crate::supervisor::TEARDOWN_GRACE;
 
 /// How long to wait for the cause of a broken connection: its other end's crash, say.
 const EXPLANATION_GRACE: Duration = Duration::from_secs(2);
-const DISMISSAL_GRACE: Duration = Duration::from_secs(3);
+const DISMISSAL_GRACE: Duration = TEARDOWN_GRACE.saturating_add(Duration::from_secs(1));
 
 /// Workers that have offered themselves, and wait for an attempt.
 pub struct Lobby {

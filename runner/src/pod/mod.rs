@@ -7,6 +7,7 @@ mod control;
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use axum::routing::get;
@@ -14,12 +15,13 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::unbounded_channel;
 use weirline_control::{CONTROL_PORT, Failure, FailureReason, HEALTH_PORT, JobState, Report, WorkerConfig};
+use weirline_jobs::{Host, Resources};
 use weirline_model::KEY_GROUPS;
-use weirline_state::JobStore;
 
 use crate::attempt::{Network, Seat};
 use crate::coordinator::{Config, Coordinator, Outcome, Pod};
-use crate::protocol::Storage;
+use crate::protocol::{Storage, Stores};
+use crate::source::Source;
 use crate::supervisor::{supervise, supervise_local};
 use crate::tls::Identity;
 
@@ -52,11 +54,13 @@ pub async fn work(args: WorkerArgs) -> anyhow::Result<()> {
     let health = axum::serve(listen(args.address, HEALTH_PORT).await?, health);
     let mut terminate = signal(SignalKind::terminate())?;
 
-    let seat = Seat { index: args.index, network: Some(Network { address: args.address, tls: config.tls.clone() }) };
+    let network = Some(Network { address: args.address, tls: config.tls.clone() });
+    let seat =
+        Seat { index: args.index, network, host: config.sdk.as_ref().map(|sdk| Host::Agent(sdk.socket.clone())) };
     let store = Storage::Url(config.storage_url.clone()).open();
     let work = async {
         if args.index > 0 {
-            let store = store?;
+            let store = store?.state;
             loop {
                 supervise(&seat, control::join(&store, &identity, config.pod_set, args.index).await).await;
             }
@@ -87,19 +91,34 @@ async fn coordinate(
     config: WorkerConfig,
     address: IpAddr,
     seat: Seat,
-    store: JobStore,
+    stores: Stores,
     identity: Identity,
 ) -> anyhow::Result<Report> {
     let WorkerConfig {
-        pipeline, parameters, storage_url, pod_set, workers, threads, checkpoint_interval, mounts, ..
+        pipeline,
+        parameters,
+        storage_url,
+        pod_set,
+        workers,
+        threads,
+        checkpoint_interval,
+        mounts,
+        sdk,
+        ..
     } = config;
     let listener = listen(address, CONTROL_PORT).await?;
     let pod = Some(Pod { pod_set, address: listener.local_addr()?, mounts });
     let storage = Storage::Url(storage_url);
-    let config = Config { source: pipeline, parameters, storage, workers, threads, checkpoint_interval, pod };
+    let source = Source::new(pipeline, parameters, || {
+        let sdk = sdk.context("a program needs the config's `sdk`")?;
+        let resources =
+            Resources { memory_bytes: sdk.memory_bytes, cpus: threads as u64, accelerators: sdk.accelerators };
+        Ok((Host::Agent(sdk.socket), resources))
+    })?;
+    let config = Config { source: Arc::new(source), storage, workers, threads, checkpoint_interval, pod };
 
     let (joins, lobby) = unbounded_channel();
-    let mut coordinator = Coordinator::new(config, store, lobby);
+    let mut coordinator = Coordinator::new(config, stores, lobby);
     let reports = coordinator.reports();
     tokio::spawn(supervise_local(seat, joins.clone()));
     tokio::spawn(control::Server { identity, pod_set, workers, joins, reports: reports.clone() }.serve(listener));

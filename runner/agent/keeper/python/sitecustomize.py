@@ -1,0 +1,124 @@
+"""Sends a Beam program's pipeline to Weirline, whichever runner its code names.
+
+Python imports this at its start, from the front of PYTHONPATH. It imports nothing of Beam's until the program does.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import os
+import sys
+from typing import Any
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+# These would reach for Google Cloud, or for another SDK than the program's, while the pipeline is submitted.
+SUSPENDED = {"prebuild_sdk_container_engine": None, "sdk_location": "container"}
+
+
+def describe_interpreter() -> str:
+    own = tuple(os.path.join(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))
+    path = [os.path.abspath(entry) for entry in sys.path]
+    path = [entry for entry in path if entry != HERE and not entry.startswith(own)]
+    return json.dumps({"executable": sys.executable, "path": path})
+
+
+def make_runner() -> Any:
+    from apache_beam.options.pipeline_options import DebugOptions, PipelineOptions, PortableOptions, SetupOptions
+    from apache_beam.runners.portability.portable_runner import JobServiceHandle, PortableRunner
+
+    class Handle(JobServiceHandle):
+        def get_pipeline_options(self) -> Any:
+            options = super().get_pipeline_options()
+            options["beam:option:weirline_python:v1"] = describe_interpreter()
+            return options
+
+    class WeirlineRunner(PortableRunner):
+        def default_environment(self, options: PipelineOptions) -> Any:
+            portable, setup = options.view_as(PortableOptions), options.view_as(SetupOptions)
+            # Workers on other machines, or that start later, cannot reach into this process.
+            if portable.environment_type == "LOOPBACK":
+                portable.environment_type = None
+            options.view_as(DebugOptions).add_experiment("disable_logging_submission_environment")
+            given = {name: getattr(setup, name) for name in SUSPENDED}
+            for name, value in SUSPENDED.items():
+                setattr(setup, name, value)
+            environment = super().default_environment(options)
+            for name, value in given.items():
+                setattr(setup, name, value)
+            return environment
+
+        def create_job_service(self, options: PipelineOptions) -> Any:
+            portable = options.view_as(PortableOptions)
+            portable.job_endpoint, portable.artifact_endpoint = os.environ["WEIRLINE_JOB_ENDPOINT"], None
+            return super().create_job_service(options)
+
+        def create_job_service_handle(self, job_service: Any, options: PipelineOptions) -> Any:
+            return Handle(job_service, options)
+
+    return WeirlineRunner()
+
+
+def let_the_manifest_win(options: Any) -> None:
+    """Sets those of Beam's own options that the manifest gives, even if the program never reads its arguments."""
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    flags = json.loads(os.environ["WEIRLINE_FLAGS"])
+    for group in PipelineOptions.__subclasses__() if flags else ():
+        if group.__module__ != PipelineOptions.__module__:
+            continue
+        # A flag of the program's own may share a name with one of Beam's, and not its type.
+        with contextlib.suppress(SystemExit), contextlib.redirect_stderr(None):
+            given, defaults = group(flags), group([])
+            for name in given._visible_option_list():
+                if getattr(given, name) != getattr(defaults, name):
+                    setattr(options.view_as(group), name, getattr(given, name))
+
+
+def redirect(pipeline_class: Any) -> None:
+    construct = pipeline_class.__init__
+
+    def __init__(self: Any, runner: Any = None, options: Any = None, argv: Any = None, *more: Any, **named: Any) -> None:
+        from apache_beam.options.pipeline_options import PipelineOptions
+
+        # Beam makes pipelines of its own to copy one, to expand a transform, and to evaluate `[1, 2] | Map(f)`.
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if not caller.startswith(("apache_beam.pipeline", "apache_beam.runners.", "apache_beam.transforms.")):
+            runner, options = make_runner(), PipelineOptions(argv or []) if options is None else options
+            let_the_manifest_win(options)
+        construct(self, runner, options, argv, *more, **named)
+
+    pipeline_class.__init__ = __init__
+
+
+class AfterImport:
+    """An import hook that redirects `Pipeline` as soon as it is defined."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != "apache_beam.pipeline":
+            return None
+        sys.meta_path.remove(self)
+        spec: Any = importlib.util.find_spec(name)
+        execute = spec.loader.exec_module
+
+        def exec_module(module: Any) -> None:
+            execute(module)
+            redirect(module.Pipeline)
+
+        spec.loader.exec_module = exec_module
+        return spec
+
+
+def import_the_hidden_sitecustomize() -> None:
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != HERE]
+    this = sys.modules.pop(__name__)
+    try:
+        if importlib.util.find_spec(__name__):
+            importlib.import_module(__name__)
+    finally:
+        sys.modules.setdefault(__name__, this)
+
+
+sys.meta_path.insert(0, AfterImport())
+import_the_hidden_sitecustomize()
