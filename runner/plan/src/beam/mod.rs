@@ -13,6 +13,8 @@ mod stage;
 mod steps;
 mod strategy;
 mod test_stream;
+#[cfg(test)]
+mod tests;
 mod transcode;
 
 use itertools::Itertools;
