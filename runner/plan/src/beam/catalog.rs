@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use prost::Message;
 use weirline_model::coder::{Coder, WindowCoder};
-use weirline_proto::pipeline::{self, Components, FunctionSpec, PCollection, WindowingStrategy};
+use weirline_proto::pipeline::{self, Components, FunctionSpec, PCollection, WindowingStrategy, is_bounded};
 use weirline_proto::urns::coder as urn;
 
 use super::flow::fresh;
@@ -86,6 +86,17 @@ impl Catalog {
     pub fn retype(&mut self, collection: &str, coder_id: String) -> Result<()> {
         let retyped = PCollection { coder_id, ..self.collection(collection)?.clone() };
         self.collections.insert(collection.to_owned(), retyped);
+        Ok(())
+    }
+
+    pub fn is_bounded(&self, collection: &str) -> Result<bool> {
+        Ok(self.collection(collection)?.is_bounded() != is_bounded::Enum::Unbounded)
+    }
+
+    pub fn mark_unbounded(&mut self, collection: &str) -> Result<()> {
+        let is_bounded = is_bounded::Enum::Unbounded.into();
+        let marked = PCollection { is_bounded, ..self.collection(collection)?.clone() };
+        self.collections.insert(collection.to_owned(), marked);
         Ok(())
     }
 

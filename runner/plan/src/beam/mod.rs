@@ -2,6 +2,7 @@
 //!
 //! Each pass takes a [`flow::Flow`] and gives another. The same pipeline gives the same graph on every worker.
 
+mod boundedness;
 mod catalog;
 mod combine;
 mod environments;
@@ -28,7 +29,8 @@ use crate::{Graph, Need};
 
 pub fn from_beam(pipeline: &Pipeline) -> Result<Graph> {
     let (flow, environments) = placed(pipeline)?;
-    let flow = transcode::align_coders(par_do::expand(flow)?)?.with_unique_names();
+    let flow = par_do::expand(boundedness::propagate(flow)?)?;
+    let flow = transcode::align_coders(flow)?.with_unique_names();
     steps::graph(fusion::fuse(flow.nodes, &environments)?, flow.catalog, &environments)
 }
 

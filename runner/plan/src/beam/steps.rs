@@ -43,7 +43,7 @@ fn collection(id: &str, schema: &SchemaRef, catalog: &mut Catalog) -> Result<Col
         element: wire.element,
         window: wire.window,
         strategy: strategy::strategy(windowing)?,
-        bounded: catalog.collection(id)?.is_bounded() != is_bounded::Enum::Unbounded,
+        bounded: catalog.is_bounded(id)?,
     };
     let window_fn = strategy::window_fn(windowing).unwrap_or(WindowFn::Global);
     Ok(Collection { schema: schema.clone(), window_fn, encoding: Some(Arc::new(encoding)) })

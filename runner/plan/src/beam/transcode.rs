@@ -1,6 +1,7 @@
 //! The runner moves bytes and never re-encodes them. After this pass, each of its steps makes just what its output's
 //! coder reads. Where the SDK's coders disagree, the SDK re-encodes, in a Flatten with one input.
 
+use weirline_proto::pipeline::PCollection;
 use weirline_proto::urns::{coder, transform};
 
 use super::catalog::Catalog;
@@ -41,7 +42,9 @@ fn align(mut node: Node, catalog: &mut Catalog) -> Result<Vec<Node>> {
             let wanted = catalog.wire(&output)?;
             for index in 0..node.inputs.len() {
                 if catalog.wire(&node.inputs[index])? != wanted {
-                    let transcoded = catalog.derive(&output, catalog.collection(&output)?.coder_id.clone())?;
+                    let is_bounded = catalog.collection(&node.inputs[index])?.is_bounded;
+                    let transcoded =
+                        catalog.add_collection(PCollection { is_bounded, ..catalog.collection(&output)?.clone() });
                     before.push(transcoder(&node, &node.inputs[index], &transcoded));
                     node.inputs[index] = transcoded;
                 }

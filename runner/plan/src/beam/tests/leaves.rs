@@ -178,3 +178,15 @@ fn a_malformed_pipeline_is_an_error() {
     p.components.coders.get_mut("iterable(bytes)").unwrap().component_coder_ids[0] = "iterable(bytes)".to_owned();
     assert!(p.refusal().contains("nested more than 100 deep"));
 }
+
+#[test]
+fn what_follows_from_an_unbounded_collection_is_unbounded_unless_that_is_a_side_input() {
+    let mut p = Builder::new();
+    p.par_do("Poll", splittable(), &["start:bytes"], &["main:bytes", "tagged:bytes"]);
+    p.components.pcollections.get_mut("main:bytes").unwrap().set_is_bounded(is_bounded::Enum::Unbounded);
+    p.par_do("Look", side_input(urns::side_input::ITERABLE), &["start:bytes", "tagged:bytes"], &["l:varint"]);
+    p.runner("All", transform::FLATTEN, &["l:varint", "tagged:bytes"], "all:bytes");
+    let graph = p.graph();
+    let bounded = ["Poll/Reshuffle", "Poll", "Look", "All"].map(|name| encoding(&graph, name).bounded);
+    assert_eq!(bounded, [true, false, true, false]);
+}
