@@ -9,12 +9,12 @@ use crate::Submission;
 /// These ask something of the Dataflow service. Java's names arrive in this form too.
 const OF_DATAFLOW: &str = "autoscaling_algorithm create_from_snapshot dataflow_endpoint dataflow_job_file \
     dataflow_kms_key dataflow_service_options dataflow_worker_jar disk_provisioned_iops \
-    disk_provisioned_throughput_mibps disk_size_gb disk_type dry_run enable_hot_key_logging enable_streaming_engine \
+    disk_provisioned_throughput_mibps disk_size_gb disk_type dry_run enable_hot_key_logging enable_artifact_caching \
     flex_r_s_goal flexrs_goal labels machine_type max_num_workers min_cpu_platform network num_workers \
     number_of_worker_harness_threads prebuild_sdk_container_engine project region sdk_container_image \
     sdk_harness_container_image_overrides sdk_location service_account service_account_email staging_location \
     subnetwork temp_location template_location transform_name_mapping update use_public_ips worker_disk_type \
-    worker_harness_container_image worker_machine_type worker_region worker_zone zone";
+    worker_machine_type worker_region worker_zone zone";
 /// Python sends every option, given or not.
 const DEFAULTS: [&str; 5] = ["", "0", "container", "default", "https://dataflow.googleapis.com"];
 

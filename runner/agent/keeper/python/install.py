@@ -11,6 +11,8 @@ import sys
 import venv
 from pathlib import Path
 
+OFFLINE = ["--no-index", "--no-build-isolation", "--check-build-dependencies"]
+
 
 def wanted(staged: Path) -> list[list[str]]:
     """pip's arguments for each installation, in the order that Beam's containers keep."""
@@ -37,7 +39,7 @@ def install(staged: Path, environment: Path) -> None:
     for step in steps:
         command = [*pip, "--find-links", str(staged), *step]
         # What was staged is often enough, and a cluster may reach no index.
-        offline = subprocess.run([*command, "--no-index", "--no-build-isolation"], capture_output=True, check=False)
+        offline = subprocess.run([*command, *OFFLINE], capture_output=True, check=False)
         if offline.returncode and subprocess.run(command, stdout=sys.stderr, check=False).returncode:
             sys.exit(1)
     done.touch()

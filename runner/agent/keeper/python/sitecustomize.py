@@ -10,17 +10,18 @@ import importlib.util
 import json
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
-HERE = os.path.dirname(os.path.abspath(__file__))
+HERE = Path(__file__).parent
 # These would reach for Google Cloud, or for another SDK than the program's, while the pipeline is submitted.
 SUSPENDED = {"prebuild_sdk_container_engine": None, "sdk_location": "container"}
 
 
 def describe_interpreter() -> str:
-    own = tuple(os.path.join(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))
-    path = [os.path.abspath(entry) for entry in sys.path]
-    path = [entry for entry in path if entry != HERE and not entry.startswith(own)]
+    own = {HERE, Path(sys.prefix, "lib"), Path(sys.base_prefix, "lib")}
+    entries = [Path(entry).absolute() for entry in sys.path]
+    path = [str(entry) for entry in entries if own.isdisjoint([entry, *entry.parents])]
     return json.dumps({"executable": sys.executable, "path": path})
 
 
@@ -79,7 +80,9 @@ def let_the_manifest_win(options: Any) -> None:
 def redirect(pipeline_class: Any) -> None:
     construct = pipeline_class.__init__
 
-    def __init__(self: Any, runner: Any = None, options: Any = None, argv: Any = None, *more: Any, **named: Any) -> None:
+    def __init__(
+        self: Any, runner: Any = None, options: Any = None, argv: Any = None, *more: Any, **named: Any
+    ) -> None:
         from apache_beam.options.pipeline_options import PipelineOptions
 
         # Beam makes pipelines of its own to copy one, to expand a transform, and to evaluate `[1, 2] | Map(f)`.
@@ -111,7 +114,7 @@ class AfterImport:
 
 
 def import_the_hidden_sitecustomize() -> None:
-    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != HERE]
+    sys.path[:] = [entry for entry in sys.path if Path(entry) != HERE]
     this = sys.modules.pop(__name__)
     try:
         if importlib.util.find_spec(__name__):

@@ -10,6 +10,9 @@ use crate::{Invocation, Language, OPTIONS_FILE, Python, STAGED_FOLDER, Sdk, Task
 const BOOT: &str = "/opt/apache/beam/boot";
 const SHIM: &str = include_str!("../python/sitecustomize.py");
 const INSTALLER: &str = include_str!("../python/install.py");
+/// Importing Beam may add a log handler, which would repeat on standard error all that goes to the runner.
+const PYTHON_HARNESS: &str = "import logging; from apache_beam.runners.worker import sdk_worker_main; \
+    logging.root.handlers.clear(); sdk_worker_main.main([])";
 /// `install.py` makes it only if there is something to install.
 const VIRTUAL_ENVIRONMENT: &str = "venv";
 
@@ -121,7 +124,7 @@ fn boot(program: &str, worker: &Worker, folder: &Path) -> io::Result<Command> {
 fn python_harness(python: &Python, folder: &Path) -> io::Result<Command> {
     let installed = folder.join(VIRTUAL_ENVIRONMENT).join("bin/python");
     let mut command = Command::new(if installed.is_file() { &installed } else { Path::new(&python.executable) });
-    command.args(["-m", "apache_beam.runners.worker.sdk_worker_main"]);
+    command.args(["-c", PYTHON_HARNESS]);
     command.env("PYTHONPATH", join(&python.path)?).env("PYTHONUNBUFFERED", "1");
     Ok(command)
 }
