@@ -18,6 +18,8 @@ use crate::paging::page;
 /// It is filled by one stage, and read by the next two on the same thread.
 pub(crate) type SharedView = Rc<RefCell<View>>;
 
+pub(crate) type Readiness = (Option<Timestamp>, bool);
+
 pub(crate) struct View {
     encoding: Arc<Encoding>,
     window_fn: WindowFn,
@@ -26,14 +28,13 @@ pub(crate) struct View {
     pub watermark: Timestamp,
     /// Changes with the contents, and so tells the SDK when its cache is stale.
     pub version: u64,
-    early_panes: u64,
+    has_fired: bool,
 }
 
 #[derive(Default)]
 struct Contents {
     elements: Vec<Bytes>,
     by_key: OnceCell<BTreeMap<Bytes, Vec<Bytes>>>,
-    has_early_pane: bool,
 }
 
 pub(crate) enum Query<'a> {
@@ -52,7 +53,7 @@ impl View {
             windows: HashMap::new(),
             watermark,
             version: 0,
-            early_panes: 0,
+            has_fired: false,
         }))
     }
 
@@ -62,14 +63,11 @@ impl View {
         while !rest.is_empty() {
             let header = Header::decode(self.encoding.window, &mut rest)?;
             let element = bytes.slice_ref(self.encoding.element.take(&mut rest)?);
+            self.has_fired |= header.pane.timing == Timing::Early;
             for window in header.windows {
                 let contents = self.windows.entry(window).or_default();
                 contents.elements.push(element.clone());
                 contents.by_key.take();
-                if header.pane.timing == Timing::Early && !contents.has_early_pane {
-                    contents.has_early_pane = true;
-                    self.early_panes += 1;
-                }
             }
         }
         self.version += 1;
@@ -81,28 +79,21 @@ impl View {
     }
 
     /// Whether an element in a window of the main input can be processed: the windows here that it may map to are
-    /// complete, or a trigger has fired early in them.
+    /// complete. An endless global window never is, and is ready once a trigger has fired in it.
     pub fn is_ready_for(&self, main: &Window) -> bool {
-        let is_ready = |window: Window| {
-            self.watermark > window.max_timestamp()
-                || self.windows.get(&window).is_some_and(|known| known.has_early_pane)
-        };
         match (self.window_fn, self.encoding.window) {
             _ if self.is_complete() => true,
             _ if self.encoding.bounded => false,
-            (_, WindowCoder::Global) => is_ready(Window::Global),
+            (_, WindowCoder::Global) => self.has_fired,
             (WindowFn::Global | WindowFn::Sessions { .. }, _) => false,
-            (window_fn, _) => window_fn.assign(main.max_timestamp().0).map(Window::Interval).all(is_ready),
+            (window_fn, _) => window_fn.assign(main.max_timestamp().0).all(|window| window.end <= self.watermark.0),
         }
     }
 
     /// Changes whenever [`Self::is_ready_for`] may have.
-    pub fn readiness(&self) -> (Timestamp, u64) {
-        if self.encoding.bounded && !self.is_complete() {
-            (Timestamp::MIN, 0)
-        } else {
-            (self.watermark, self.early_panes)
-        }
+    pub fn readiness(&self) -> Readiness {
+        let follows_watermark = !self.encoding.bounded && self.encoding.window != WindowCoder::Global;
+        (follows_watermark.then_some(self.watermark), self.is_ready_for(&Window::Global))
     }
 
     pub fn get(&self, mut window: &[u8], query: Query, token: &[u8]) -> Result<StateGetResponse, StageError> {

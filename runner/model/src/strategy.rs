@@ -11,7 +11,6 @@ pub struct WindowingStrategy {
     /// Whether the on-time pane is emitted even if it has no new elements.
     pub always_fires_on_time: bool,
     /// Whether a last pane is emitted when a window expires even if it has no new elements.
-    /// Python's SDK gives users no choice and always asks for this, but its own runners and tests expect no such pane.
     pub always_fires_on_close: bool,
 }
 

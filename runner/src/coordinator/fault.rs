@@ -63,8 +63,8 @@ impl Fault {
         Self { failure: Failure { reason, step: None, message, count: 1 }, transient }
     }
 
-    pub fn in_step(step: &str, StageError { message, transient, .. }: StageError) -> Self {
-        let failure = Failure { reason: FailureReason::StepFailed, step: Some(step.into()), message, count: 1 };
+    pub fn in_step(step: &str, StageError { message, transient, count, .. }: StageError) -> Self {
+        let failure = Failure { reason: FailureReason::StepFailed, step: Some(step.into()), message, count };
         Self { failure, transient }
     }
 

@@ -137,7 +137,7 @@ impl Coordinator {
                     continue;
                 }
             };
-            fault.failure.count = streak.add(&fault, self.report.borrow().checkpoints);
+            fault.failure.count = streak.add(&fault, self.report.borrow().checkpoints).max(fault.failure.count);
             let publishing = self.is_publishing();
             match fault.verdict(Circumstances { attended: self.config.pod.is_none(), publishing }) {
                 Verdict::Fail => return self.abandon(fault).await,

@@ -9,7 +9,7 @@ use weirline_model::coder::{Header, WindowCoder};
 use weirline_model::{Batch, KeyGroup, Now, Output, Snapshot, Stage, StageError, State, Timestamp};
 
 use crate::elements;
-use crate::side_input::SharedView;
+use crate::side_input::{Readiness, SharedView};
 
 const RELEASE_BYTES: usize = 2 << 20;
 
@@ -20,7 +20,7 @@ pub(crate) struct Wait {
     next_group: KeyGroup,
     hold: Timestamp,
     /// How ready the views were when the bags were last gone through. `None` after a restore.
-    looked_at: Option<Vec<(Timestamp, u64)>>,
+    looked_at: Option<Vec<Readiness>>,
     /// While the bags are being gone through, what must go back in.
     put_aside: Option<Vec<Batch>>,
 }
@@ -31,7 +31,7 @@ impl Wait {
         Self { views, window, next_group: state.key_groups().start, state, hold, looked_at: None, put_aside: None }
     }
 
-    fn readiness(&self) -> Option<Vec<(Timestamp, u64)>> {
+    fn readiness(&self) -> Option<Vec<Readiness>> {
         Some(self.views.iter().map(|view| view.borrow().readiness()).collect())
     }
 

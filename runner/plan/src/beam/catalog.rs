@@ -39,7 +39,11 @@ impl Catalog {
     pub fn new(components: &Components) -> Self {
         Self {
             collections: components.pcollections.clone(),
-            strategies: components.windowing_strategies.clone(),
+            strategies: components
+                .windowing_strategies
+                .iter()
+                .map(|(id, given)| (id.clone(), as_meant(given, components)))
+                .collect(),
             coders: components.coders.clone(),
             ids: components.coders.iter().map(|(id, coder)| (coder.encode_to_vec(), id.clone())).collect(),
             wires: HashMap::new(),
@@ -195,6 +199,17 @@ impl Catalog {
 
 fn parts(coder: &pipeline::Coder) -> (&str, &[String]) {
     (urn_of(&coder.spec), &coder.component_coder_ids)
+}
+
+/// Python always asks for an empty pane when a window closes, but its own runners emit none and its users expect none.
+fn as_meant(strategy: &WindowingStrategy, components: &Components) -> WindowingStrategy {
+    let capabilities =
+        components.environments.get(&strategy.environment_id).into_iter().flat_map(|sdk| &sdk.capabilities);
+    let mut strategy = strategy.clone();
+    if capabilities.filter_map(|urn| urn.strip_prefix("beam:version:sdk_base:")).any(|base| base.contains("python")) {
+        strategy.set_closing_behavior(pipeline::closing_behavior::Enum::EmitIfNonempty);
+    }
+    strategy
 }
 
 pub fn urn_of(spec: &Option<FunctionSpec>) -> &str {
