@@ -84,8 +84,23 @@ spec:
               graph:
                 description: The pipeline. A change starts a new run, also on a finished job.
                 properties:
+                  args:
+                    description: The arguments of the command or the Flex Template.
+                    items:
+                      type: string
+                    type: array
+                  command:
+                    description: >-
+                      A Beam program in the image, such as [python, main.py] or [java, -jar,
+                      app.jar]. No shell reads it.
+                    items:
+                      type: string
+                    minItems: 1
+                    type: array
                   image:
-                    description: The container image that holds yamlFile. It needs no shell and no libc.
+                    description: |-
+                      The container image that holds the program and its Beam SDK, or yamlFile. With neither command nor yamlFile, it
+                      is a Flex Template, whose FLEX_TEMPLATE_* variables name the program. Its entrypoint is not run.
                     maxLength: 512
                     minLength: 1
                     nullable: true
@@ -93,7 +108,9 @@ spec:
                   parameters:
                     additionalProperties:
                       type: string
-                    description: Jinja variables for the YAML. Values are strings, so quote numbers.
+                    description: >-
+                      Jinja variables for YAML. A program gets each as --name=value, after args.
+                      Values are strings, so quote numbers.
                     type: object
                   yaml:
                     description: The pipeline in Beam YAML, as a string.
@@ -109,12 +126,20 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of yaml and yamlFile
-                  rule: has(self.yaml) != has(self.yamlFile)
+                - message: set at most one of command, yamlFile and yaml
+                  rule: "[has(self.command), has(self.yamlFile), has(self.yaml)].filter(set, set).size() <= 1"
                 - fieldPath: .image
-                  message: yamlFile needs the image that holds the file
+                  message: >-
+                    name the image that holds the command, the yamlFile or a Flex Template, or give
+                    inline yaml
                   reason: FieldValueRequired
-                  rule: "!has(self.yamlFile) || has(self.image)"
+                  rule: has(self.yaml) || has(self.image)
+                - fieldPath: .args
+                  message: >-
+                    args are for a command or a Flex Template; give Beam YAML its values in
+                    parameters
+                  reason: FieldValueForbidden
+                  rule: "!has(self.args) || !(has(self.yaml) || has(self.yamlFile))"
                 - fieldPath: .image
                   message: "inline yaml uses no image: remove image, or name a yamlFile in it"
                   reason: FieldValueForbidden
@@ -164,7 +189,9 @@ spec:
                     nullable: true
                     type: integer
                   env:
-                    description: Environment variables of the worker container, such as the store's credentials.
+                    description: >-
+                      Environment variables of the worker and sdk containers, such as the store's
+                      credentials.
                     items:
                       description: EnvVar represents an environment variable present in a Container.
                       properties:
@@ -247,7 +274,7 @@ spec:
                   envFrom:
                     description: >-
                       Secrets and ConfigMaps whose keys become environment variables of the worker
-                      container.
+                      and sdk containers.
                     items:
                       description: EnvFromSource represents the source of a set of ConfigMaps or Secrets
                       properties:
@@ -362,8 +389,8 @@ spec:
                       rule: "!self.startsWith('e2-custom-') || (self.matches('^e2-custom-[0-9]{1,2}-[0-9]{1,7}$') && int(self.split('-')[2]) in [2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32] && int(self.split('-')[3]) % 256 == 0 && int(self.split('-')[3]) * 100 >= int(self.split('-')[2]) * 50 * 1024 && (self.endsWith('-ext') || int(self.split('-')[3]) * 100 <= int(self.split('-')[2]) * 800 * 1024))"
                   podTemplate:
                     description: |-
-                      A PodTemplateSpec that is merged over each pod. The runner's container is named worker. An unknown key stalls
-                      the job.
+                      A PodTemplateSpec that is merged over each pod. The runner's container is named worker, and a
+                      program's is named sdk. An unknown key stalls the job.
                     type: object
                     x-kubernetes-map-type: atomic
                     x-kubernetes-preserve-unknown-fields: true
@@ -376,7 +403,7 @@ spec:
                     nullable: true
                     type: string
                   volumeMounts:
-                    description: Where the worker container mounts the volumes.
+                    description: Where the worker and sdk containers mount the volumes.
                     items:
                       description: VolumeMount describes a mounting of a Volume within a container.
                       properties:
@@ -2048,6 +2075,12 @@ spec:
                 - message
                 - name
                 type: object
+              graphImage:
+                description: >-
+                  A program's image by its digest, as worker 0 first got it from a registry. The
+                  run's later pods use it.
+                nullable: true
+                type: string
               observedGeneration:
                 description: >-
                   The generation of the spec that this status describes, or -1 until the operator
@@ -2080,8 +2113,8 @@ spec:
                 type: string
               records:
                 description: >-
-                  Records of this run. Counts refresh with each transition, and otherwise once a
-                  minute.
+                  Records of this run, for Beam YAML only. Counts refresh with each transition,
+                  and otherwise once a minute.
                 nullable: true
                 properties:
                   errors:

@@ -12,6 +12,7 @@ storage:
 
 # Adds machine types, and says which nodes a type runs on. For example:
 #   small: {cpu: 0.5, memory: 512Mi}
+#   gpu: {cpu: 8, memory: 32Gi, accelerators: {nvidia.com/gpu: 1}}
 #   n2-highmem-4:
 #     nodeSelector: {pool: highmem}
 #     tolerations: [{key: pool, value: highmem, effect: NoSchedule}]

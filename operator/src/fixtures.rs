@@ -8,7 +8,10 @@ use crate::settings::Settings;
 pub const UID: &str = "0a1b2c3d-0000-4000-8000-000000000000";
 
 pub fn settings() -> Settings {
-    let gpu = json!({"cpu": 16, "memory": "60Gi", "nodeSelector": {"pool": "gpu"}, "tolerations": [{"key": "gpu"}]});
+    let gpu = json!({
+        "cpu": 16, "memory": "60Gi", "accelerators": {"nvidia.com/gpu": 2},
+        "nodeSelector": {"pool": "gpu"}, "tolerations": [{"key": "gpu"}],
+    });
     let settings = json!({"runnerImage": "runner:1", "imagePullPolicy": "Never", "machineTypes": {"gpu-large": gpu}});
     Settings::parse(settings.to_string().as_bytes()).unwrap()
 }

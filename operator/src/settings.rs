@@ -21,6 +21,7 @@ pub struct Settings {
 struct CatalogueEntry {
     cpu: Option<f64>,
     memory: Option<String>,
+    accelerators: BTreeMap<String, u32>,
     node_selector: BTreeMap<String, String>,
     tolerations: Vec<Toleration>,
 }
@@ -30,6 +31,8 @@ pub struct Machine {
     pub milli_cpu: u32,
     /// A Kubernetes quantity.
     pub memory: String,
+    /// Extended resources, such as `nvidia.com/gpu`.
+    pub accelerators: BTreeMap<String, u32>,
     pub node_selector: BTreeMap<String, String>,
     pub tolerations: Vec<Toleration>,
 }
@@ -63,6 +66,7 @@ impl Settings {
         Some(Machine {
             milli_cpu: entry.cpu.map(|cpu| (cpu * 1000.0).round() as u32).or(size.map(|size| size.milli_cpu))?,
             memory: entry.memory.or(size.map(|size| format!("{}Mi", size.memory_mib)))?,
+            accelerators: entry.accelerators,
             node_selector: entry.node_selector,
             tolerations: entry.tolerations,
         })

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use weirline_api::{MAX_THREADS, PipelineJobSpec, machine};
 
-use crate::render::{HAND_OVER, INSTALL_AGENT, WORKER};
+use crate::render::{CONTAINERS, SDK, WORKER};
 use crate::settings::{Machine, Settings};
 
 const TEMPLATE: &str = "spec.workers.podTemplate";
@@ -60,7 +60,7 @@ fn suggestion(wrong: &str, known: impl Iterator<Item = String>) -> String {
 }
 
 fn pod_template(written: &Value) -> Result<PodTemplateSpec, String> {
-    let template = PodTemplateSpec::deserialize(written).map_err(|error| format!("{TEMPLATE}: {error}"))?;
+    let mut template = PodTemplateSpec::deserialize(written).map_err(|error| format!("{TEMPLATE}: {error}"))?;
     let understood = serde_json::to_value(&template).map_err(|error| format!("{TEMPLATE}: {error}"))?;
     if let Some(path) = dropped_key(written, &understood) {
         return Err(format!("{TEMPLATE}{path} is not a field of a pod template; check its spelling and its level"));
@@ -74,10 +74,18 @@ fn pod_template(written: &Value) -> Result<PodTemplateSpec, String> {
     if let Some(field) = template.spec.as_ref().and_then(operators_field) {
         return Err(format!("{TEMPLATE}.spec: {field} is the operator's; remove it"));
     }
+    if let Some(pod) = &mut template.spec {
+        // `kubectl` shows a sidecar as a container, so a template may name it in either list.
+        let sdk: Vec<_> = pod.containers.extract_if(.., |container| container.name == SDK).collect();
+        if !sdk.is_empty() {
+            pod.init_containers.get_or_insert_default().extend(sdk);
+        }
+    }
     let containers = template.spec.iter().flat_map(|pod| pod.containers.iter());
     if let Some(stray) = containers.filter(|container| container.image.is_none()).find(|c| c.name != WORKER) {
         return Err(format!(
-            "{TEMPLATE}.spec.containers: {:?} has no image; give it one, or name it {WORKER} to change the runner's",
+            "{TEMPLATE}.spec.containers: {:?} has no image; give it one, or name it {WORKER} to change the runner's or \
+             {SDK} to change the program's",
             stray.name
         ));
     }
@@ -109,8 +117,9 @@ fn operators_field(pod: &PodSpec) -> Option<String> {
         return Some("restartPolicy".into());
     }
     let containers = pod.containers.iter().chain(pod.init_containers.iter().flatten());
-    containers.filter(|c| [WORKER, INSTALL_AGENT, HAND_OVER].contains(&c.name.as_str())).find_map(|container| {
+    containers.filter(|c| CONTAINERS.contains(&c.name.as_str())).find_map(|container| {
         let fields = [
+            ("image", container.name == SDK && container.image.is_some()),
             ("command", container.command.is_some()),
             ("args", container.args.is_some()),
             ("restartPolicy", container.restart_policy.is_some()),
@@ -157,6 +166,7 @@ mod tests {
             (json!({"metadata": {"labels": {"weirline.dev/job": "x"}}}), "weirline.dev/job is the operator's"),
             (json!({"spec": {"restartPolicy": "Never"}}), "restartPolicy is the operator's"),
             (worker("args", json!(["x"])), "args of worker is the operator's"),
+            (json!({"spec": {"containers": [{"name": "sdk", "image": "x"}]}}), "image of sdk is the operator's"),
             (json!({"spec": {"containers": [{"name": "main"}]}}), "\"main\" has no image"),
         ] {
             let message = error(json!({"workers": {"podTemplate": template}}));

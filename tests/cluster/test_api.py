@@ -9,7 +9,11 @@ from kube import OPERATOR_NAMESPACE, SMALL_PIPELINE, job
 INVALID = {
     "no graph": (job() | {"spec": {}}, ["spec.graph", "Required"]),
     "empty graph": (job(graph={}), ["spec.graph", "yaml", "yamlFile"]),
-    "two graphs": (job(graph={"yaml": "a", "yamlFile": "/b", "image": "c"}), ["spec.graph", "exactly one"]),
+    "two graphs": (job(graph={"yaml": "a", "yamlFile": "/b", "image": "c"}), ["spec.graph", "at most one"]),
+    "command and yaml": (job(graph={"yaml": "a", "command": ["b"]}), ["spec.graph", "at most one"]),
+    "command without image": (job(graph={"command": ["b"]}), ["spec.graph.image"]),
+    "empty command": (job(graph={"image": "a", "command": []}), ["spec.graph.command", "at least 1"]),
+    "args for YAML": (job(graph={"yaml": "a", "args": ["b"]}), ["spec.graph.args", "parameters"]),
     "yamlFile without image": (job(graph={"yamlFile": "/b"}), ["spec.graph.image"]),
     "mode": (job(mode="Batches"), ["spec.mode", '"Batch"']),
     "algorithm": (job(autoscaling={"algorithm": "Fast"}), ["spec.autoscaling.algorithm", '"None"']),

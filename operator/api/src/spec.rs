@@ -73,12 +73,21 @@ fn default_checkpoint_interval() -> String {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "has(self.yaml) != has(self.yamlFile)", "message": "set exactly one of yaml and yamlFile"},
     {
-        "rule": "!has(self.yamlFile) || has(self.image)",
-        "message": "yamlFile needs the image that holds the file",
+        "rule": "[has(self.command), has(self.yamlFile), has(self.yaml)].filter(set, set).size() <= 1",
+        "message": "set at most one of command, yamlFile and yaml",
+    },
+    {
+        "rule": "has(self.yaml) || has(self.image)",
+        "message": "name the image that holds the command, the yamlFile or a Flex Template, or give inline yaml",
         "fieldPath": ".image",
         "reason": "FieldValueRequired",
+    },
+    {
+        "rule": "!has(self.args) || !(has(self.yaml) || has(self.yamlFile))",
+        "message": "args are for a command or a Flex Template; give Beam YAML its values in parameters",
+        "fieldPath": ".args",
+        "reason": "FieldValueForbidden",
     },
     {
         "rule": "!has(self.image) || !has(self.yaml)",
@@ -88,10 +97,18 @@ fn default_checkpoint_interval() -> String {
     },
 ]))]
 pub struct Graph {
-    /// The container image that holds yamlFile. It needs no shell and no libc.
+    /// The container image that holds the program and its Beam SDK, or yamlFile. With neither command nor yamlFile, it
+    /// is a Flex Template, whose FLEX_TEMPLATE_* variables name the program. Its entrypoint is not run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]
     pub image: Option<String>,
+    /// A Beam program in the image, such as [python, main.py] or [java, -jar, app.jar]. No shell reads it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1))]
+    pub command: Vec<String>,
+    /// The arguments of the command or the Flex Template.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
     /// The pipeline in Beam YAML, as a string.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 524_288))]
@@ -100,9 +117,16 @@ pub struct Graph {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 4096))]
     pub yaml_file: Option<String>,
-    /// Jinja variables for the YAML. Values are strings, so quote numbers.
+    /// Jinja variables for YAML. A program gets each as --name=value, after args. Values are strings, so quote numbers.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub parameters: BTreeMap<String, String>,
+}
+
+impl Graph {
+    /// Whether running a command or a Flex Template gives the pipeline.
+    pub fn is_program(&self) -> bool {
+        self.yaml.is_none() && self.yaml_file.is_none()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -127,23 +151,23 @@ pub struct Workers {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub service_account_name: Option<String>,
-    /// Environment variables of the worker container, such as the store's credentials.
+    /// Environment variables of the worker and sdk containers, such as the store's credentials.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub env: Vec<EnvVar>,
-    /// Secrets and ConfigMaps whose keys become environment variables of the worker container.
+    /// Secrets and ConfigMaps whose keys become environment variables of the worker and sdk containers.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub env_from: Vec<EnvFromSource>,
     /// Volumes of each pod.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<Volume>,
-    /// Where the worker container mounts the volumes.
+    /// Where the worker and sdk containers mount the volumes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub volume_mounts: Vec<VolumeMount>,
     /// Secrets for pulling the runner's image and the graph's.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub image_pull_secrets: Vec<LocalObjectReference>,
-    /// A PodTemplateSpec that is merged over each pod. The runner's container is named worker. An unknown key stalls
-    /// the job.
+    /// A PodTemplateSpec that is merged over each pod. The runner's container is named worker, and a
+    /// program's is named sdk. An unknown key stalls the job.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schemaless")]
     pub pod_template: Option<Value>,

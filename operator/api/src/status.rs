@@ -23,7 +23,7 @@ pub struct PipelineJobStatus {
     /// The step that failed the job, or that is being retried.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_step: Option<FailedStep>,
-    /// Records of this run. Counts refresh with each transition, and otherwise once a minute.
+    /// Records of this run, for Beam YAML only. Counts refresh with each transition, and otherwise once a minute.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub records: Option<Records>,
     /// How many checkpoints this run has committed.
@@ -50,6 +50,9 @@ pub struct PipelineJobStatus {
     /// The runner's image. It is fixed for the run, so that upgrading the operator restarts nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runner_image: Option<String>,
+    /// A program's image by its digest, as worker 0 first got it from a registry. The run's later pods use it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub graph_image: Option<String>,
     /// The number of this run, from 1. Each run starts with no state.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<i32>,

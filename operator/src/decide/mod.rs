@@ -1,6 +1,6 @@
 //! What to do about one job: a pure function of its spec, its status, what was observed and the time.
 //!
-//! Status holds the intent (the run, the pod set, the store and the image) and children's names follow from it, so
+//! Status holds the intent (the run, the pod set, the store and the images) and children's names follow from it, so
 //! deciding again, after a crash or from a stale cache, asks for the same children.
 
 mod pods;
@@ -109,12 +109,14 @@ fn follow_run(
     if status.is_finished() || status.run.is_none() {
         return None;
     }
+    status.graph_image = status.graph_image.take().or_else(|| workers.graph_image());
     let ending = workers.ending();
     let report = if let Some(Ending::Report(last)) = &ending { Some(last) } else { polled };
     // A runner that is starting has not restored its counts yet.
     if let Some(Report { records, checkpoints, restarts, .. }) = report.filter(|r| r.state != JobState::Starting) {
         let [read, written, errors] = [records.read, records.written, records.errors].map(signed);
-        status.records = Some(Records { read, written, errors });
+        // A program's sources and sinks are steps like any other, so nothing counts their records.
+        status.records = (!workers.have_sdk()).then_some(Records { read, written, errors });
         (status.checkpoints, status.restarts) = (Some(signed(*checkpoints)), Some(signed(*restarts)));
     }
     if let Some(report) = report {
@@ -129,7 +131,9 @@ fn follow_run(
         }
         (Some(JobState::Failed(failure)), _) => {
             status.failed_step = failed_step(failure);
-            Some(runner_failure(Health::Failed, failure))
+            let Verdict { health, reason, message } = runner_failure(Health::Failed, failure);
+            let aside = workers.sdk_out_of_memory().map(|crash| format!("\n{}", crash.as_aside()));
+            Some(Verdict::new(health, &reason, message + &aside.unwrap_or_default()))
         }
         (_, Some(Ending::Failure(verdict))) => Some(verdict.clone()),
         _ => Some(crash_loop?),
@@ -183,6 +187,7 @@ fn follow_spec<'a>(
         number: status.pod_set.unwrap_or(0) + i32::from(new_run || pods_changed),
         storage: next.storage.get_or_insert_with(|| render::storage(job, store.map(String::as_str), run)).clone(),
         runner_image: next.runner_image.get_or_insert_with(|| settings.runner_image.clone()).clone(),
+        graph_image: next.graph_image.clone(),
         image_pull_policy: &settings.image_pull_policy,
         valid,
     };
@@ -263,7 +268,7 @@ fn progress(
 fn hold_numbers(status: &mut PipelineJobStatus, before: &PipelineJobStatus, time: &Time) -> Option<Duration> {
     let PipelineJobStatus { records, checkpoints, restarts, .. } = *before;
     let held = PipelineJobStatus { records, checkpoints, restarts, ..status.clone() };
-    if held == *status || status.records.is_none() {
+    if held == *status || status.checkpoints.is_none() {
         return None;
     }
     let age = before.refresh_time.as_ref().map_or(REFRESH, |refreshed| pods::age(refreshed, time.0));

@@ -13,7 +13,7 @@ use weirline_control::{JobState, MAX_FAILURES, Report};
 use super::verdict::{Health, Verdict};
 use crate::job::Job;
 use crate::observe::Observed;
-use crate::render::{HAND_OVER, INSTALL_AGENT, WORKER};
+use crate::render::{self, CONTAINERS, HAND_OVER, SDK, WORKER};
 
 /// A healthy start, too, may be unschedulable or unmounted for a moment, while its claim binds.
 const PATIENCE: Duration = Duration::from_secs(8);
@@ -60,6 +60,20 @@ impl<'a> Workers<'a> {
         self.live().map(|pod| i32::from(container(pod, WORKER).is_some_and(is_running))).sum()
     }
 
+    pub fn have_sdk(&self) -> bool {
+        self.iter().any(|pod| render::container(pod, SDK).is_some())
+    }
+
+    /// What worker 0 runs the program from.
+    pub fn graph_image(&self) -> Option<String> {
+        pulled_image((*self.pods.first()?)?).map(String::from)
+    }
+
+    /// The runner sees only that its SDK has gone, and may give up before the operator has counted the kills.
+    pub fn sdk_out_of_memory(&self) -> Option<Crash<'a>> {
+        self.iter().flat_map(crashes).find(|crash| crash.container == SDK && crash.is_out_of_memory())
+    }
+
     pub fn ending(&self) -> Option<Ending> {
         let pod = (*self.pods.first()?)?;
         let failure = |reason, message: &str| Some(Ending::Failure(Verdict::new(Health::Failed, reason, message)));
@@ -102,13 +116,21 @@ pub struct Crash<'a> {
 }
 
 impl Crash<'_> {
+    fn is_out_of_memory(&self) -> bool {
+        self.exit.reason.as_deref() == Some("OOMKilled")
+    }
+
+    pub fn as_aside(&self) -> String {
+        format!("Earlier, container {} of pod {} ran out of memory.", self.container, self.pod.name_any())
+    }
+
     pub fn verdict(&self, health: Health) -> Verdict {
         let (pod, container, code) = (self.pod.name_any(), self.container, self.exit.exit_code);
         let times = match health {
             Health::Failed => format!(" That makes {MAX_FAILURES} crashes with no checkpoint between them."),
             _ => String::new(),
         };
-        if self.exit.reason.as_deref() == Some("OOMKilled") {
+        if self.is_out_of_memory() {
             let message = format!(
                 "Container {container} of pod {pod} ran out of memory (exit code {code}).{times} Choose a \
                  spec.workers.machineType with more memory, or add workers"
@@ -126,13 +148,29 @@ impl Crash<'_> {
 }
 
 fn crashes(pod: &Pod) -> impl Iterator<Item = Crash<'_>> {
-    [INSTALL_AGENT, HAND_OVER, WORKER].into_iter().filter_map(move |name| {
+    CONTAINERS.into_iter().filter_map(move |name| {
         let status = container(pod, name)?;
         let exit = last_exit(status).filter(|exit| exit.exit_code != 0)?;
         // The kubelet counts a crash only once it has started the container again.
         let is_down = !is_running(status);
         Some(Crash { tally: i64::from(status.restart_count) + i64::from(is_down), is_down, pod, container: name, exit })
     })
+}
+
+/// The image of a pod's SDK as `REPOSITORY@DIGEST`. An image that was loaded onto the node has no digest, or one under
+/// a made-up repository, and no other node could pull that.
+fn pulled_image(pod: &Pod) -> Option<&str> {
+    let named = render::container(pod, SDK)?.image.as_deref()?.split('@').next()?;
+    let named = named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(named, |(untagged, _)| untagged);
+    let id = container(pod, SDK)?.image_id.trim_start_matches("docker-pullable://");
+    let registry = id.split_once('@')?.0.strip_suffix(named)?;
+    ["", "docker.io/", "docker.io/library/"].contains(&registry).then_some(id)
+}
+
+/// Whether a pod that was made before the digest was known found another image under the tag.
+pub fn has_other_image(pod: &Pod, pinned: &str) -> bool {
+    let by_tag = render::container(pod, SDK).is_some_and(|sdk| sdk.image.as_deref() != Some(pinned));
+    by_tag && pulled_image(pod).is_some_and(|pulled| pulled != pinned)
 }
 
 /// Why this pod's worker will never run again, if so.

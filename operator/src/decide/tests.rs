@@ -1,5 +1,7 @@
 //! Drives `decide` against a simulated cluster, which holds what the writes would have made.
 
+mod programs;
+
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;

@@ -92,6 +92,11 @@ pub fn clip(text: &str) -> String {
     clip_to(text, MAX_MESSAGE_BYTES)
 }
 
+/// Drops the middle: a Java stack trace has its error first, and a Python traceback has it last.
 fn clip_to(text: &str, bytes: usize) -> String {
-    if text.len() <= bytes { text.into() } else { format!("{}...", &text[..text.floor_char_boundary(bytes - 3)]) }
+    if text.len() <= bytes {
+        return text.into();
+    }
+    let half = (bytes - 3) / 2;
+    format!("{}...{}", &text[..text.floor_char_boundary(half)], &text[text.ceil_char_boundary(text.len() - half)..])
 }

@@ -56,10 +56,12 @@ pub fn build(
     let mut writes = Vec::new();
     for pod in workers.iter() {
         let old_enough = pod.metadata.creation_timestamp.as_ref().is_none_or(|made| pods::age(made, now) >= MIN_LIFE);
+        let other_image = pod_set.graph_image.as_ref().is_some_and(|pinned| pods::has_other_image(pod, pinned));
+        let ended = pods::cause_of_death(pod).filter(|_| old_enough);
         if let Some(deadline) = &pod.metadata.deletion_timestamp {
             let forced = pod.metadata.deletion_grace_period_seconds == Some(0);
             writes.extend((!forced && pods::age(deadline, now) >= OVERSTAY).then(|| delete(pod, true)));
-        } else if let Some(cause) = pods::cause_of_death(pod).filter(|_| old_enough) {
+        } else if let Some(cause) = ended.or(other_image.then_some("its graph image differs from worker 0's")) {
             notices.push(Notice::new(true, "PodReplaced", format!("Pod {} is replaced: {cause}", pod.name_any())));
             writes.push(delete(pod, false));
         }

@@ -1,6 +1,7 @@
 //! The objects that a job is made of. Pure: a spec and the intent recorded in status always give the same objects.
 
 mod pod;
+mod resources;
 #[cfg(test)]
 mod tests;
 
@@ -9,14 +10,14 @@ use std::path::PathBuf;
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{
-    ConfigMap, PersistentVolumeClaim, PersistentVolumeClaimSpec, Secret, VolumeResourceRequirements,
+    ConfigMap, Container, PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod, Secret, VolumeResourceRequirements,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 use url::Url;
 use weirline_api::{JOB_LABEL, StorageStatus};
-use weirline_control::{PipelineSource, TlsConfig, WorkerConfig};
+use weirline_control::{PipelineSource, SdkContainer, TlsConfig, WorkerConfig};
 
 use crate::job::Job;
 use crate::pki::Identity;
@@ -25,13 +26,17 @@ use crate::validate::ValidSpec;
 pub const WORKER: &str = "worker";
 pub const INSTALL_AGENT: &str = "install-agent";
 pub const HAND_OVER: &str = "hand-over";
+pub const SDK: &str = "sdk";
+/// The operator's containers, in the order in which they start. No pod has them all.
+pub const CONTAINERS: [&str; 4] = [INSTALL_AGENT, HAND_OVER, SDK, WORKER];
 
 const CLAIM_DIR: &str = "/job";
 const CONFIG_DIR: &str = "/etc/weirline/config";
 const CONFIG_FILE: &str = "worker.json";
 const TLS_DIR: &str = "/etc/weirline/tls";
-const HAND_OVER_DIR: &str = "/.weirline";
+const AGENT_DIR: &str = "/.weirline";
 const GRAPH_FILE: &str = "/.weirline/pipeline.yaml";
+const AGENT_SOCKET: &str = "/.weirline/agent.sock";
 
 /// Dataflow's default for a batch worker.
 const DEFAULT_CLAIM_GB: i32 = 25;
@@ -64,6 +69,11 @@ pub fn secret(job: &Job, identity: Identity) -> Secret {
     }
 }
 
+pub fn container<'a>(pod: &'a Pod, name: &str) -> Option<&'a Container> {
+    let spec = pod.spec.as_ref()?;
+    spec.containers.iter().chain(spec.init_containers.iter().flatten()).find(|container| container.name == name)
+}
+
 fn metadata(job: &Job, name: String) -> ObjectMeta {
     ObjectMeta {
         name: Some(name),
@@ -82,6 +92,8 @@ pub struct PodSet<'a> {
     pub number: i32,
     pub storage: StorageStatus,
     pub runner_image: String,
+    /// By its digest, once that is known.
+    pub graph_image: Option<String>,
     pub image_pull_policy: &'a str,
 }
 
@@ -109,16 +121,27 @@ impl PodSet<'_> {
 
     pub fn config_map(&self) -> serde_json::Result<ConfigMap> {
         let graph = &self.valid.spec.graph;
+        let pod = self.pod(0);
         let config = WorkerConfig {
-            pipeline: graph.yaml.clone().map_or(PipelineSource::YamlFile(GRAPH_FILE.into()), PipelineSource::Yaml),
+            pipeline: match (&graph.yaml, &graph.yaml_file) {
+                (Some(yaml), _) => PipelineSource::Yaml(yaml.clone()),
+                (None, Some(_)) => PipelineSource::YamlFile(GRAPH_FILE.into()),
+                (None, None) => PipelineSource::Program { command: graph.command.clone(), args: graph.args.clone() },
+            },
             parameters: graph.parameters.clone(),
             storage_url: self.storage.url.clone(),
             pod_set: self.number.unsigned_abs(),
             workers: self.workers().unsigned_abs() as usize,
             threads: self.valid.machine.threads() as usize,
             checkpoint_interval: self.valid.checkpoint_interval,
-            mounts: pod::mounts(&self.pod(0)),
-            sdk: None,
+            mounts: pod::mounts(&pod),
+            sdk: container(&pod, SDK).map(|sdk| SdkContainer {
+                socket: AGENT_SOCKET.into(),
+                memory_bytes: container(&pod, WORKER)
+                    .map_or(0, resources::memory)
+                    .saturating_add(resources::memory(sdk)),
+                accelerators: resources::accelerators(sdk),
+            }),
             tls: TlsConfig { dir: TLS_DIR.into(), name: self.job.tls_name() },
         };
         Ok(ConfigMap {

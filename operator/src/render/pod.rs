@@ -6,7 +6,7 @@ use k8s_openapi::DeepMerge;
 use k8s_openapi::api::core::v1::{
     Capabilities, ConfigMapVolumeSource, Container, ContainerPort, EmptyDirVolumeSource, EnvVar, EnvVarSource,
     HTTPGetAction, ObjectFieldSelector, PersistentVolumeClaimVolumeSource, Pod, PodAffinityTerm, PodSecurityContext,
-    PodSpec, Probe, ResourceRequirements, SeccompProfile, SecretVolumeSource, SecurityContext, Volume, VolumeMount,
+    PodSpec, Probe, SeccompProfile, SecretVolumeSource, SecurityContext, Volume, VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -14,15 +14,15 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use weirline_control::{CONTROL_PORT, EXCHANGE_PORT, HEALTH_PORT, Mount};
 
 use super::{
-    CLAIM_DIR, CONFIG_DIR, CONFIG_FILE, GRAPH_FILE, HAND_OVER, HAND_OVER_DIR, INSTALL_AGENT, PodSet, TLS_DIR, WORKER,
-    metadata,
+    AGENT_DIR, AGENT_SOCKET, CLAIM_DIR, CONFIG_DIR, CONFIG_FILE, CONTAINERS, GRAPH_FILE, HAND_OVER, INSTALL_AGENT,
+    PodSet, SDK, TLS_DIR, WORKER, metadata, resources,
 };
 
 const USER: i64 = 65532;
 const HOSTNAME: &str = "kubernetes.io/hostname";
 const UID_LABEL: &str = "weirline.dev/job-uid";
 const INDEX_LABEL: &str = "weirline.dev/worker";
-const HAND_OVER_VOLUME: &str = "weirline-hand-over";
+const AGENT_VOLUME: &str = "weirline-agent";
 
 impl PodSet<'_> {
     pub fn pod(&self, index: i32) -> Pod {
@@ -34,10 +34,10 @@ impl PodSet<'_> {
 
         let mut template = template.spec.unwrap_or_default();
         let mut spec = self.defaults(index);
-        if spec.init_containers.is_none() {
-            // The template may adjust the agent's containers, which only worker 0 of a yamlFile has.
-            let agents = [INSTALL_AGENT, HAND_OVER];
-            template.init_containers.iter_mut().for_each(|all| all.retain(|c| !agents.contains(&c.name.as_str())));
+        // The template may adjust the operator's init containers, of which a pod has only some.
+        let own = |name: &str| spec.init_containers.iter().flatten().any(|container| container.name == name);
+        if let Some(adjusted) = &mut template.init_containers {
+            adjusted.retain(|container| own(&container.name) || !CONTAINERS.contains(&container.name.as_str()));
         }
         spec.merge_from(template);
         self.constrain(&mut spec);
@@ -46,11 +46,15 @@ impl PodSet<'_> {
 
     fn defaults(&self, index: i32) -> PodSpec {
         let workers = &self.valid.spec.workers;
-        let init_containers = self.agent_containers().filter(|_| index == 0);
-        let (volumes, mounts): (Vec<_>, Vec<_>) = self.own_volumes(init_containers.is_some()).into_iter().unzip();
+        let beside_agent = match &self.valid.spec.graph.yaml_file {
+            Some(file) => (index == 0).then(|| self.hand_over(file)),
+            None => self.valid.spec.graph.is_program().then(|| self.sdk()),
+        };
+        let own = [self.private_volumes(), self.shared_volumes(beside_agent.is_some())].concat();
+        let (volumes, mounts): (Vec<_>, Vec<_>) = own.into_iter().unzip();
         PodSpec {
             containers: vec![self.worker(index, mounts)],
-            init_containers,
+            init_containers: beside_agent.map(|container| vec![self.install_agent(), container]),
             volumes: Some([volumes, workers.volumes.clone()].concat()),
             restart_policy: Some("OnFailure".into()),
             service_account_name: workers.service_account_name.clone(),
@@ -87,7 +91,12 @@ impl PodSet<'_> {
             });
         }
         let worker = &mut spec.containers[0];
-        worker.env_from.get_or_insert_default().splice(..0, self.valid.spec.workers.env_from.clone());
+        let env_from = &self.valid.spec.workers.env_from;
+        worker.env_from.get_or_insert_default().splice(..0, env_from.clone());
+        if let Some(sdk) = spec.init_containers.iter_mut().flatten().find(|container| container.name == SDK) {
+            sdk.env_from.get_or_insert_default().splice(..0, env_from.clone());
+            resources::move_accelerators(worker, sdk);
+        }
         // A quota wants resources on every container, and the worker's own add nothing to the pod's total.
         let agents = spec.init_containers.iter_mut().flatten();
         for agent in agents.filter(|c| [INSTALL_AGENT, HAND_OVER].contains(&c.name.as_str()) && c.resources.is_none()) {
@@ -98,14 +107,6 @@ impl PodSet<'_> {
     fn worker(&self, index: i32, mounts: Vec<VolumeMount>) -> Container {
         let workers = &self.valid.spec.workers;
         let config = format!("{CONFIG_DIR}/{CONFIG_FILE}");
-        let pod_ip = EnvVar {
-            name: "POD_IP".into(),
-            value_from: Some(EnvVarSource {
-                field_ref: Some(ObjectFieldSelector { field_path: "status.podIP".into(), api_version: None }),
-                ..Default::default()
-            }),
-            value: None,
-        };
         let port = |(name, port): (&str, u16)| ContainerPort {
             name: Some(name.into()),
             container_port: port.into(),
@@ -115,9 +116,9 @@ impl PodSet<'_> {
         Container {
             args: strings(&["worker", "--config", &config, "--index", &index.to_string(), "--address", "$(POD_IP)"]),
             working_dir: Some(if self.storage.claim_name.is_some() { CLAIM_DIR } else { "/tmp" }.into()),
-            env: Some([vec![pod_ip], workers.env.clone()].concat()),
+            env: Some(self.env(&[])),
             ports: Some(ports.map(port).into()),
-            resources: Some(self.resources()),
+            resources: Some(resources::of_worker(&self.valid, self.scratch_size())),
             volume_mounts: Some([mounts, workers.volume_mounts.clone()].concat()),
             liveness_probe: Some(Probe {
                 http_get: Some(HTTPGetAction {
@@ -134,22 +135,54 @@ impl PodSet<'_> {
         }
     }
 
-    fn agent_containers(&self) -> Option<Vec<Container>> {
-        let graph = &self.valid.spec.graph;
-        // Kubernetes expands $(NAME) in a command, and reads $$ as $.
-        let source = graph.yaml_file.as_ref()?.replace('$', "$$");
-        let volume_mounts = Some(vec![mount(HAND_OVER_VOLUME, HAND_OVER_DIR, false)]);
-        let install = Container {
-            command: strings(&["/usr/local/bin/weirline-agent", "install", HAND_OVER_DIR]),
-            volume_mounts: volume_mounts.clone(),
+    /// A native sidecar: it is restarted if it dies, and stopped once the worker has ended. It keeps the image's
+    /// working directory, so that a relative command means what it does in `docker run`, and a relative output path
+    /// fails on the read-only root and is not lost with the pod.
+    fn sdk(&self) -> Container {
+        let mounts = self.shared_volumes(true).into_iter().map(|(_, mount)| mount);
+        Container {
+            command: strings(&[&format!("{AGENT_DIR}/weirline-agent"), "serve", AGENT_SOCKET]),
+            restart_policy: Some("Always".into()),
+            // The image knows nothing of this user, and libraries ask for both.
+            env: Some(self.env(&[("HOME", "/tmp"), ("USER", "weirline")])),
+            resources: Some(resources::of_sdk(&self.valid.machine)),
+            volume_mounts: Some(mounts.chain(self.valid.spec.workers.volume_mounts.clone()).collect()),
+            ..restricted(SDK, self.graph_image.clone().or_else(|| self.valid.spec.graph.image.clone()))
+        }
+    }
+
+    fn env(&self, defaults: &[(&str, &str)]) -> Vec<EnvVar> {
+        let given = &self.valid.spec.workers.env;
+        let pod_ip = EnvVar {
+            name: "POD_IP".into(),
+            value_from: Some(EnvVarSource {
+                field_ref: Some(ObjectFieldSelector { field_path: "status.podIP".into(), api_version: None }),
+                ..Default::default()
+            }),
+            value: None,
+        };
+        let defaults = defaults.iter().filter(|(name, _)| given.iter().all(|variable| variable.name != *name));
+        let defaults =
+            defaults.map(|&(name, value)| EnvVar { name: name.into(), value: Some(value.into()), value_from: None });
+        [pod_ip].into_iter().chain(defaults).chain(given.clone()).collect()
+    }
+
+    fn install_agent(&self) -> Container {
+        Container {
+            command: strings(&["/usr/local/bin/weirline-agent", "install", AGENT_DIR]),
+            volume_mounts: Some(vec![mount(AGENT_VOLUME, AGENT_DIR, false)]),
             ..self.runner_container(INSTALL_AGENT)
-        };
-        let hand_over = Container {
-            command: strings(&[&format!("{HAND_OVER_DIR}/weirline-agent"), "hand-over", &source, GRAPH_FILE]),
-            volume_mounts,
-            ..restricted(HAND_OVER, graph.image.clone())
-        };
-        Some(vec![install, hand_over])
+        }
+    }
+
+    fn hand_over(&self, file: &str) -> Container {
+        // Kubernetes expands $(NAME) in a command, and reads $$ as $.
+        let source = file.replace('$', "$$");
+        Container {
+            command: strings(&[&format!("{AGENT_DIR}/weirline-agent"), "hand-over", &source, GRAPH_FILE]),
+            volume_mounts: Some(vec![mount(AGENT_VOLUME, AGENT_DIR, false)]),
+            ..restricted(HAND_OVER, self.valid.spec.graph.image.clone())
+        }
     }
 
     fn runner_container(&self, name: &str) -> Container {
@@ -157,54 +190,41 @@ impl PodSet<'_> {
         Container { image_pull_policy: Some(self.image_pull_policy.into()), ..container }
     }
 
-    fn resources(&self) -> ResourceRequirements {
-        let machine = &self.valid.machine;
-        let cpu = ("cpu".to_owned(), Quantity(format!("{}m", machine.milli_cpu)));
-        let mut limits = BTreeMap::from([("memory".to_owned(), Quantity(machine.memory.clone()))]);
-        let mut requests = limits.clone();
-        // Whole cores are bounded by the thread count. A limit on them would only add throttling.
-        if !machine.milli_cpu.is_multiple_of(1000) {
-            limits.extend([cpu.clone()]);
-        }
-        requests.extend([cpu]);
-        requests.extend(self.scratch_size().map(|size| ("ephemeral-storage".into(), size)));
-        ResourceRequirements { requests: Some(requests), limits: Some(limits), claims: None }
-    }
-
     fn scratch_size(&self) -> Option<Quantity> {
         let gb = self.valid.spec.workers.disk_size_gb.filter(|_| self.storage.claim_name.is_none())?;
         Some(Quantity(format!("{gb}Gi")))
     }
 
-    fn own_volumes(&self, hands_over: bool) -> Vec<(Volume, VolumeMount)> {
+    /// Those that a user's code has no need to see.
+    fn private_volumes(&self) -> Vec<(Volume, VolumeMount)> {
+        let config = ConfigMapVolumeSource { name: self.job.config_name(self.number), ..Default::default() };
+        let tls = SecretVolumeSource { secret_name: Some(self.job.secret_name()), ..Default::default() };
+        vec![
+            mounted("weirline-config", CONFIG_DIR, true, Volume { config_map: Some(config), ..Default::default() }),
+            mounted("weirline-tls", TLS_DIR, true, Volume { secret: Some(tls), ..Default::default() }),
+        ]
+    }
+
+    fn shared_volumes(&self, has_agent: bool) -> Vec<(Volume, VolumeMount)> {
         let empty = |size_limit| Volume {
             empty_dir: Some(EmptyDirVolumeSource { size_limit, medium: None }),
             ..Default::default()
         };
-        let config = ConfigMapVolumeSource { name: self.job.config_name(self.number), ..Default::default() };
-        let tls = SecretVolumeSource { secret_name: Some(self.job.secret_name()), ..Default::default() };
-        let mut volumes = vec![
-            ("weirline-config", CONFIG_DIR, true, Volume { config_map: Some(config), ..Default::default() }),
-            ("weirline-tls", TLS_DIR, true, Volume { secret: Some(tls), ..Default::default() }),
-            ("weirline-tmp", "/tmp", false, empty(self.scratch_size())),
-        ];
+        let mut volumes = vec![mounted("weirline-tmp", "/tmp", false, empty(self.scratch_size()))];
         if let Some(claim_name) = self.storage.claim_name.clone() {
             let claim = Some(PersistentVolumeClaimVolumeSource { claim_name, read_only: None });
-            volumes.push((
-                "weirline-job",
-                CLAIM_DIR,
-                false,
-                Volume { persistent_volume_claim: claim, ..Volume::default() },
-            ));
+            let volume = Volume { persistent_volume_claim: claim, ..Volume::default() };
+            volumes.push(mounted("weirline-job", CLAIM_DIR, false, volume));
         }
-        if hands_over {
-            volumes.push((HAND_OVER_VOLUME, HAND_OVER_DIR, true, empty(None)));
+        if has_agent {
+            volumes.push(mounted(AGENT_VOLUME, AGENT_DIR, false, empty(None)));
         }
-        let named = |(name, path, read_only, volume): (&str, _, _, Volume)| {
-            (Volume { name: name.into(), ..volume }, mount(name, path, read_only))
-        };
-        volumes.into_iter().map(named).collect()
+        volumes
     }
+}
+
+fn mounted(name: &str, path: &str, read_only: bool, volume: Volume) -> (Volume, VolumeMount) {
+    (Volume { name: name.into(), ..volume }, mount(name, path, read_only))
 }
 
 fn restricted(name: &str, image: Option<String>) -> Container {

@@ -8,7 +8,15 @@ fn with_pod_set<T>(fields: Value, then: impl FnOnce(PodSet) -> T) -> T {
     let job = job(fields);
     let valid = validate(serde_json::from_value(job.spec.clone()).unwrap(), &settings()).unwrap();
     let storage = storage(&job, valid.spec.storage.as_ref().map(|storage| storage.url.as_str()), 2);
-    then(PodSet { job: &job, valid, number: 3, storage, runner_image: "runner:1".into(), image_pull_policy: "Never" })
+    then(PodSet {
+        job: &job,
+        valid,
+        number: 3,
+        storage,
+        runner_image: "runner:1".into(),
+        graph_image: None,
+        image_pull_policy: "Never",
+    })
 }
 
 fn pod(fields: Value, index: i32) -> Value {
@@ -102,6 +110,72 @@ fn only_worker_0_is_handed_a_yaml_file_and_its_path_stays_text() {
     let dest = hand_over["command"][3].as_str().unwrap();
     assert_eq!(config(fields.clone()).pipeline, PipelineSource::YamlFile(dest.into()));
     assert_eq!(pod(fields, 1)["spec"]["initContainers"], json!([]));
+}
+
+fn program(workers: Value) -> Value {
+    json!({"graph": {"image": "graph:1", "command": ["python", "$(A).py"], "args": ["--b"]}, "workers": workers})
+}
+
+#[test]
+fn every_pod_of_a_program_has_a_sidecar_with_the_jobs_settings_and_not_its_key() {
+    let fields = program(json!({
+        "env": [{"name": "USER", "value": "ada"}],
+        "envFrom": [{"prefix": "A"}],
+        "volumes": [{"name": "data", "emptyDir": {}}],
+        "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+    }));
+    let (spec, config) = (&pod(fields.clone(), 1)["spec"], config(fields));
+    let (sdk, worker) = (&spec["initContainers"][1], &spec["containers"][0]);
+    assert_eq!([&spec["initContainers"][0]["name"], &sdk["name"]], ["install-agent", "sdk"]);
+    assert_eq!([&sdk["image"], &sdk["restartPolicy"]], ["graph:1", "Always"]);
+    assert_eq!((&sdk["workingDir"], &sdk["envFrom"]), (&Value::Null, &json!([{"prefix": "A"}])));
+    assert_eq!([&named(&sdk["env"], "HOME")["value"], &named(&sdk["env"], "USER")["value"]], ["/tmp", "ada"]);
+    let paths: Vec<_> = sdk["volumeMounts"].as_array().unwrap().iter().map(|mount| &mount["mountPath"]).collect();
+    assert_eq!(paths, ["/tmp", "/job", "/.weirline", "/data"]);
+    assert_eq!(named(&worker["volumeMounts"], "weirline-agent"), named(&sdk["volumeMounts"], "weirline-agent"));
+    assert_eq!(sdk["command"][2], config.sdk.unwrap().socket.to_str().unwrap());
+    let (command, args) = (vec!["python".into(), "$(A).py".into()], vec!["--b".into()]);
+    assert_eq!(config.pipeline, PipelineSource::Program { command, args });
+}
+
+#[test]
+fn an_image_alone_is_a_flex_template() {
+    let config = config(json!({"graph": {"image": "graph:1"}}));
+    assert_eq!(config.pipeline, PipelineSource::Program { command: vec![], args: vec![] });
+    assert!(config.sdk.is_some());
+}
+
+#[test]
+fn a_program_shares_its_machine_with_the_runner() {
+    for (machine, limit, shares) in [
+        ("n2-highmem-4", Value::Null, [("1000m", "8192Mi"), ("3000m", "24576Mi")]),
+        ("f1-micro", json!("200m"), [("50m", "256Mi"), ("150m", "358Mi")]),
+    ] {
+        let spec = &pod(program(json!({"machineType": machine})), 0)["spec"];
+        for (container, (cpu, memory)) in [&spec["containers"][0], &spec["initContainers"][1]].into_iter().zip(shares) {
+            let resources = &container["resources"];
+            assert_eq!(resources["requests"], json!({"cpu": cpu, "memory": memory}));
+            assert_eq!((&resources["limits"]["cpu"], &resources["limits"]["memory"]), (&limit, &json!(memory)));
+        }
+    }
+}
+
+#[test]
+fn accelerators_go_to_the_sdk_and_hints_are_checked_against_the_pod_as_made() {
+    let containers = json!([
+        {"name": "worker", "resources": {"limits": {"example.com/tpu": 1}}},
+        {"name": "sdk", "resources": {"limits": {"memory": "50Gi"}}},
+    ]);
+    let fields = program(json!({"machineType": "gpu-large", "podTemplate": {"spec": {"containers": containers}}}));
+    let spec = &pod(fields.clone(), 0)["spec"];
+    assert_eq!(spec["containers"].as_array().unwrap().len(), 1);
+    let limits = |list: &str, name| &named(&spec[list], name)["resources"]["limits"];
+    assert_eq!(limits("containers", "worker"), &json!({"memory": "15360Mi"}));
+    assert_eq!(limits("initContainers", "install-agent"), &json!({"memory": "15360Mi"}));
+    let expected = json!({"memory": "50Gi", "nvidia.com/gpu": "2", "example.com/tpu": "1"});
+    assert_eq!(limits("initContainers", "sdk"), &expected);
+    let sdk = config(fields).sdk.unwrap();
+    assert_eq!((sdk.memory_bytes, sdk.accelerators), (65 << 30, 3));
 }
 
 fn mounted() -> Value {
