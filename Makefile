@@ -4,6 +4,9 @@ WEIRLINE_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weirline
 export WEIRLINE_CACHE
 export PATH := $(WEIRLINE_CACHE)/programs/bin:$(PATH)
 VENV := $(WEIRLINE_CACHE)/venv/bin
+# Without its bytecode, each of the tests' many Python processes would take seconds longer to import Beam.
+unexport PYTHONDONTWRITEBYTECODE
+BEAM_DIR = $$("$(VENV)/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/apache_beam
 
 PROFILE ?= $(if $(filter images bench,$(MAKECMDGOALS)),release,dev)
 BUILT := $(abspath $(or $(CARGO_TARGET_DIR),target))/$(PROFILE:dev=debug)
@@ -13,7 +16,7 @@ export WEIRLINE_BIN_DIR
 CRD := crds/pipelinejobs.weirline.dev.yaml
 SCRIPTS := .ci/run $(filter-out %.py %/__pycache__,$(wildcard tools/*))
 
-.PHONY: build images crds demo lint test test-rust test-local test-cluster bench
+.PHONY: build images crds demo lint test test-rust test-local test-sdk test-cluster conformance bench
 .NOTPARALLEL:
 
 # Always the whole workspace: a part of it would get other features, and so compile its dependencies again.
@@ -48,14 +51,20 @@ lint: build
 	"$(VENV)/mypy"
 	env shellcheck $(SCRIPTS)
 
-test: test-rust test-local test-cluster
+test: test-rust test-local test-sdk test-cluster
 
 test-rust:
-	cargo test --workspace --locked
+	@tools/fetch python
+	WEIRLINE_BEAM_DIR="$(BEAM_DIR)" cargo test --workspace --locked
 
 test-local: build
 	@tools/fetch python programs
-	"$(VENV)/pytest" --ignore tests/cluster $(ARGS)
+	"$(VENV)/pytest" --ignore tests/cluster --ignore tests/sdk $(ARGS)
+
+# These tests mostly wait, for timers, checkpoints and deadlines, so more of them run at once than there are cores.
+test-sdk: build
+	@tools/fetch python
+	"$(VENV)/pytest" tests/sdk --numprocesses 6 --maxschedchunk 1 $(ARGS)
 
 test-cluster: build
 	@tools/fetch python programs
@@ -65,6 +74,10 @@ test-cluster: build
 	  echo "NOT RUN: the cluster tests, for the reason above. docs/testing.md says how to use another cluster."; \
 	  [ -z "$$CI" ]; \
 	fi
+
+conformance: build
+	@tools/fetch python
+	"$(VENV)/python" tools/beam_suite.py --weirline "$$WEIRLINE_BIN_DIR/weirline" $(or $(ARGS),large --at-least 560)
 
 bench: build
 	@tools/fetch python flink
