@@ -36,6 +36,8 @@ impl Source {
                 staging::render(source, parameters)?.trim() == text.trim()
             }
             (Self::Program(program), StagedPipeline::Beam { invocation, .. }) => program.invocation == *invocation,
+            // A submitted job has a store of its own.
+            (Self::Submitted(_), _) => true,
             _ => false,
         })
     }
