@@ -91,3 +91,12 @@ fn other_windows_merge_in_the_sdk() {
     let result = format!("kv(bytes,kv({windows},iterable(kv(interval_window,{windows}))))");
     assert_eq!(port_coder(merger, &merger.sinks[0]), format!("windowed_value({result},global_window)"));
 }
+
+#[test]
+fn an_empty_closing_pane_is_emitted_for_java_but_not_for_python() {
+    for (base, expected) in [("apache/beam_java17_sdk:2.77.0", true), ("apache/beam_python3.11_sdk:2.79.0", false)] {
+        let mut p = grouping(|_| {});
+        p.environment("sdk", "image").capabilities.push(format!("beam:version:sdk_base:{base}"));
+        assert_eq!(encoding(&p.graph(), "Pairs").strategy.always_fires_on_close, expected);
+    }
+}
