@@ -94,7 +94,7 @@ pub async fn run(args: RunArgs) -> anyhow::Result<()> {
     let (storage, temporary) = match args.state_dir {
         Some(url) => (Storage::Url(url), None),
         None => {
-            let dir = tempfile::tempdir().context("cannot make a temporary folder. Set TMPDIR, or give --state-dir")?;
+            let dir = scratch()?;
             (Storage::Temporary(dir.path().into()), Some(dir))
         }
     };

@@ -1,4 +1,4 @@
-//! A Beam program, which is run at most once, to get its pipeline. It stays running, so that it can wait for the result.
+//! A Beam program, which is run until it has given its pipeline, and never again. It is left to wait for the result.
 
 use std::net::Ipv4Addr;
 use std::sync::{Arc, OnceLock};
@@ -53,11 +53,16 @@ impl Program {
     }
 
     pub async fn finish(&self) -> Result<(), Fault> {
-        let Some(started) = self.started.get() else {
-            tracing::warn!("the job was resumed without its program, so code after the pipeline has not run");
+        let ending = match self.started.get() {
+            Some(Started { process, .. }) => {
+                Some(process.wait_at_most(deadline()?).await).filter(|_| !process.was_lost())
+            }
+            None => None,
+        };
+        let Some(ending) = ending else {
+            tracing::warn!("the job was resumed without its program, so code after the pipeline may not have run");
             return Ok(());
         };
-        let ending = started.process.wait_at_most(deadline()?).await;
         let what = format!("the pipeline succeeded and its output is written, but the program then {}", ending.how);
         if ending.success { Ok(()) } else { Err(Fault::new(FailureReason::StepFailed, ending.explain(&what), false)) }
     }
@@ -117,6 +122,9 @@ impl Program {
                 humantime::format_duration(deadline)
             )),
         };
+        if process.was_lost() {
+            return Err(trouble(message));
+        }
         Err(verdict.get().and_then(|verdict| verdict.clone().err()).unwrap_or_else(|| invalid(None, None, &message)))
     }
 }

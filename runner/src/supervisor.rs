@@ -39,7 +39,7 @@ pub async fn supervise(seat: &Seat, mut coordinator: ToCoordinator) {
 }
 
 async fn run_child(seat: &Seat, start: Directive, coordinator: &mut ToCoordinator) -> io::Result<()> {
-    let mut process = Command::new(std::env::current_exe()?)
+    let mut process = Command::new(weirline_jobs::this_binary()?)
         .arg("attempt")
         .arg(serde_json::to_string(seat)?)
         .stdin(Stdio::piped())

@@ -11,7 +11,7 @@ import tempfile
 import textwrap
 import zipfile
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -151,7 +151,8 @@ def test_a_program_runs_in_its_manifests_folder_and_goes_on_after_its_pipeline(w
     assert files_under(tmp_path / "tmp") == []
 
 
-def test_a_program_for_dataflow_runs_unedited_and_reaches_no_cloud(weirline, program, tmp_path):
+@pytest.mark.parametrize("run", ["p.run()", "beam.runners.DataflowRunner().run_pipeline(p, options)"])
+def test_a_program_for_dataflow_runs_unedited_and_reaches_no_cloud(weirline, program, tmp_path, run):
     # The user's own sitecustomize must still run. This one stops Python before it can leave the machine.
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text(
@@ -176,8 +177,9 @@ def test_a_program_for_dataflow_runs_unedited_and_reaches_no_cloud(weirline, pro
             "--dataflow_service_options=enable_google_cloud_profiler", "--sdk_container_image=example.test/sdk",
             "--dataflow_endpoint=http://{address}", "--no_auth",
         ])
-        with beam.Pipeline(options=options) as p:
-            p | beam.Create([sitecustomize.OWN, p.options.get_all_options()["job_name"]]) | beam.io.WriteToText("out")
+        p = beam.Pipeline(options=options)
+        p | beam.Create([sitecustomize.OWN, p.options.get_all_options()["job_name"]]) | beam.io.WriteToText("out")
+        {run}.wait_until_finish()
         """
         printed = weirline.run(program(body, parameters={"job_name": "from-the-manifest"}))
         cloud.setblocking(False)
@@ -354,7 +356,7 @@ def test_nothing_outlives_a_killed_run_and_it_resumes_without_its_program(weirli
 
     (tmp_path / "files/staged_module.py").unlink()
     (tmp_path / "go").touch()
-    assert "code after the pipeline has not run" in weirline.run(held_program, "--state-dir", "state")
+    assert "code after the pipeline may not have run" in weirline.run(held_program, "--state-dir", "state")
     assert output(tmp_path) == sorted(f"{n} staged" for n in range(20))
     assert (tmp_path / "starts").read_text() == "started\n"
     assert files_under(tmp_path / "state/artifacts") == []
@@ -435,6 +437,18 @@ def test_pods_that_start_later_get_the_pipeline_and_its_files_from_the_store(pod
     assert pods.state(coordinator) == "succeeded"
     assert output(tmp_path) == sorted(f"{n} staged" for n in range(20))
     assert (tmp_path / "starts").read_text() == "started\n"
+
+
+def test_a_job_outlives_the_container_of_its_program(pods, held_program, start, tmp_path):
+    coordinator, agent = pods.add(held_program, 0, workers=1)
+    held(tmp_path)
+    for process in [agent, *psutil.Process(agent.pid).children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    (tmp_path / "go").touch()
+    start(*agent.args)
+    assert pods.state(coordinator) == "succeeded"
+    assert output(tmp_path) == sorted(f"{n} staged" for n in range(20))
 
 
 def test_a_hint_is_checked_against_the_pod_and_not_its_machine(pods, program):

@@ -16,6 +16,11 @@ use weirline_keeper::{Ending, Task};
 /// The graph image's container may start after this one, or be restarting.
 const AGENT_PATIENCE: Duration = Duration::from_secs(600);
 const KILL_PATIENCE: Duration = Duration::from_secs(3);
+/// Beam's own containers bring these, so a program seldom has them.
+const JAVA_LIBRARIES: [(&str, &str); 2] = [
+    ("ClassNotFoundException: org.apache.beam.fn.harness.FnHarness", "org.apache.beam:beam-sdks-java-harness"),
+    ("ClassNotFoundException: org.github.jamm.", "com.github.jbellis:jamm:0.4.0"),
+];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Host {
@@ -40,11 +45,7 @@ impl Host {
             writer.write_all((serde_json::to_string(task)? + "\n").as_bytes()).await?;
             let ending = async {
                 let line = BufReader::new(reader).lines().next_line().await.ok().flatten();
-                line.and_then(|line| serde_json::from_str(&line).ok()).unwrap_or_else(|| {
-                    Ending::failure(
-                        "was killed with its container or its keeper, most likely for lack of memory".into(),
-                    )
-                })
+                line.and_then(|line| serde_json::from_str(&line).ok())
             };
             io::Result::Ok(Process { lifeline: Some(writer).into(), ending: ending.boxed().shared() })
         };
@@ -92,12 +93,18 @@ fn is_not_yet_up(error: &io::Error) -> bool {
 /// The process and all that it started are killed when this is dropped, or when this process dies.
 pub struct Process {
     lifeline: std::sync::Mutex<Option<OwnedWriteHalf>>,
-    ending: Shared<BoxFuture<'static, Ending>>,
+    ending: Shared<BoxFuture<'static, Option<Ending>>>,
 }
 
 impl Process {
     pub async fn wait(&self) -> Ending {
-        self.ending.clone().await
+        let lost = || Ending::failure("was killed with its container, most likely for lack of memory".into());
+        self.ending.clone().await.unwrap_or_else(lost)
+    }
+
+    /// Whether it was seen to go with its container, and so through no fault of its own.
+    pub fn was_lost(&self) -> bool {
+        matches!(self.ending.peek(), Some(None))
     }
 
     pub async fn kill(&self) -> Ending {
@@ -121,7 +128,9 @@ impl Process {
 impl weirline_harness::Running for Process {
     async fn ended(&self) -> String {
         let ending = self.wait().await;
-        ending.explain(&format!("its process {}", ending.how))
+        let missing = JAVA_LIBRARIES.iter().find(|(class, _)| ending.tail.contains(class));
+        let advice = missing.map(|(_, library)| format!(". Add {library} to the program's class path"));
+        ending.explain(&format!("its process {}{}", ending.how, advice.unwrap_or_default()))
     }
 
     async fn stop(&self) {

@@ -15,7 +15,7 @@ mod provision;
 mod service;
 mod submission;
 
-pub use weirline_keeper::{Ending, Invocation, SUBCOMMAND as KEEP, Task, keep};
+pub use weirline_keeper::{Ending, Invocation, SUBCOMMAND as KEEP, Task, keep, this_binary};
 
 pub use crate::admission::{Resources, check_images, environments};
 pub use crate::artifacts::ArtifactStore;

@@ -9,13 +9,17 @@ import contextlib
 import importlib.util
 import json
 import os
+import shutil
 import sys
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).parent
 # These would reach for Google Cloud, or for another SDK than the program's, while the pipeline is submitted.
 SUSPENDED = {"prebuild_sdk_container_engine": None, "sdk_location": "container"}
+BEAMS_OWN = ("apache_beam.pipeline", "apache_beam.runners.", "apache_beam.transforms.")
 
 
 def describe_interpreter() -> str:
@@ -23,6 +27,20 @@ def describe_interpreter() -> str:
     entries = [Path(entry).absolute() for entry in sys.path]
     path = [str(entry) for entry in entries if own.isdisjoint([entry, *entry.parents])]
     return json.dumps({"executable": sys.executable, "path": path})
+
+
+def buildable(setup_file: str | None) -> str | None:
+    """setuptools builds a package inside its own folder, which is read-only in a pod, so there it gets a copy."""
+    if not setup_file or not Path(setup_file).is_file():
+        return setup_file
+    file = Path(setup_file).absolute()
+    if os.access(file.parent, os.W_OK):
+        return str(file)
+    if file.parent == Path(file.root):
+        raise ValueError(f"--setup_file {file} is at the root of the image. Give it a folder of its own, such as /app")
+    copy = Path(tempfile.mkdtemp(dir=HERE.parent), file.parent.name)
+    shutil.copytree(file.parent, copy, ignore_dangling_symlinks=True)
+    return str(copy / file.name)
 
 
 def make_runner() -> Any:
@@ -42,8 +60,9 @@ def make_runner() -> Any:
             if portable.environment_type == "LOOPBACK":
                 portable.environment_type = None
             options.view_as(DebugOptions).add_experiment("disable_logging_submission_environment")
-            given = {name: getattr(setup, name) for name in SUSPENDED}
-            for name, value in SUSPENDED.items():
+            meanwhile = {**SUSPENDED, "setup_file": buildable(setup.setup_file)}
+            given = {name: getattr(setup, name) for name in meanwhile}
+            for name, value in meanwhile.items():
                 setattr(setup, name, value)
             environment = super().default_environment(options)
             for name, value in given.items():
@@ -77,8 +96,8 @@ def let_the_manifest_win(options: Any) -> None:
                     setattr(options.view_as(group), name, getattr(given, name))
 
 
-def redirect(pipeline_class: Any) -> None:
-    construct = pipeline_class.__init__
+def redirect_pipelines(module: Any) -> None:
+    construct = module.Pipeline.__init__
 
     def __init__(
         self: Any, runner: Any = None, options: Any = None, argv: Any = None, *more: Any, **named: Any
@@ -87,19 +106,32 @@ def redirect(pipeline_class: Any) -> None:
 
         # Beam makes pipelines of its own to copy one, to expand a transform, and to evaluate `[1, 2] | Map(f)`.
         caller = sys._getframe(1).f_globals.get("__name__", "")
-        if not caller.startswith(("apache_beam.pipeline", "apache_beam.runners.", "apache_beam.transforms.")):
+        if caller == "apache_beam.runners.runner" or not caller.startswith(BEAMS_OWN):
             runner, options = make_runner(), PipelineOptions(argv or []) if options is None else options
             let_the_manifest_win(options)
         construct(self, runner, options, argv, *more, **named)
 
-    pipeline_class.__init__ = __init__
+    module.Pipeline.__init__ = __init__
+
+
+def redirect_dataflow(module: Any) -> None:
+    """For a program that hands its pipeline to the runner itself."""
+
+    def run_pipeline(self: Any, pipeline: Any, options: Any) -> Any:
+        let_the_manifest_win(options)
+        return make_runner().run_pipeline(pipeline, options)
+
+    module.DataflowRunner.run_pipeline = run_pipeline
 
 
 class AfterImport:
-    """An import hook that redirects `Pipeline` as soon as it is defined."""
+    """An import hook that patches a module as soon as it has been run."""
+
+    def __init__(self, name: str, patch: Callable[[Any], None]) -> None:
+        self.name, self.patch = name, patch
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != "apache_beam.pipeline":
+        if name != self.name:
             return None
         sys.meta_path.remove(self)
         spec: Any = importlib.util.find_spec(name)
@@ -107,7 +139,7 @@ class AfterImport:
 
         def exec_module(module: Any) -> None:
             execute(module)
-            redirect(module.Pipeline)
+            self.patch(module)
 
         spec.loader.exec_module = exec_module
         return spec
@@ -123,5 +155,6 @@ def import_the_hidden_sitecustomize() -> None:
         sys.modules.setdefault(__name__, this)
 
 
-sys.meta_path.insert(0, AfterImport())
+sys.meta_path.insert(0, AfterImport("apache_beam.pipeline", redirect_pipelines))
+sys.meta_path.insert(0, AfterImport("apache_beam.runners.dataflow.dataflow_runner", redirect_dataflow))
 import_the_hidden_sitecustomize()

@@ -1,6 +1,7 @@
 //! The command line and variables of each task. No shell ever sees them.
 
 use std::ffi::OsString;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
@@ -8,6 +9,8 @@ use std::{env, fs, io};
 use crate::{Invocation, Language, OPTIONS_FILE, Python, STAGED_FOLDER, Sdk, Task, Worker};
 
 const BOOT: &str = "/opt/apache/beam/boot";
+/// In the working directory.
+const WRITTEN_BY_BOOT: [&str; 2] = ["pipeline_options.json", "pathing.jar"];
 const SHIM: &str = include_str!("../python/sitecustomize.py");
 const INSTALLER: &str = include_str!("../python/install.py");
 /// Importing Beam may add a log handler, which would repeat on standard error all that goes to the runner.
@@ -29,6 +32,10 @@ pub fn command(task: &Task) -> io::Result<Option<Command>> {
         Task::Install(_) => return Ok(None),
         Task::Harness { sdk, worker, .. } if has_boot => {
             let mut command = boot(BOOT, worker, &sdk.folder)?;
+            if fs::File::options().create(true).append(true).open(WRITTEN_BY_BOOT[0]).is_err() {
+                let directory = sdk.folder.join(format!("directory-{}", worker.id));
+                command.current_dir(mirror(&env::current_dir()?, directory)?);
+            }
             if let Language::Python(python) = &sdk.language {
                 // Where the image is read-only, pip falls back to the user's folder.
                 command.env("PYTHONUSERBASE", sdk.folder.join("user")).env("PYTHONPATH", join(&python.path)?);
@@ -119,6 +126,23 @@ fn boot(program: &str, worker: &Worker, folder: &Path) -> io::Result<Command> {
     command.args(services.map(|service| format!("--{service}_endpoint={}", worker.endpoint)));
     command.arg(format!("--semi_persist_dir={}", folder.display()));
     Ok(command)
+}
+
+/// A stand-in for a read-only working directory, in which `boot` can write its own files and nothing else. Output to
+/// a relative path must still fail, or it would be lost with the pod.
+fn mirror(original: &Path, directory: PathBuf) -> io::Result<PathBuf> {
+    fs::create_dir_all(&directory)?;
+    for entry in fs::read_dir(original)? {
+        let name = entry?.file_name();
+        if !WRITTEN_BY_BOOT.iter().any(|own| name == *own) {
+            symlink(original.join(&name), directory.join(&name))?;
+        }
+    }
+    for name in WRITTEN_BY_BOOT {
+        fs::write(directory.join(name), "")?;
+    }
+    fs::set_permissions(&directory, fs::Permissions::from_mode(0o555))?;
+    Ok(directory)
 }
 
 fn python_harness(python: &Python, folder: &Path) -> io::Result<Command> {

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
@@ -34,10 +34,16 @@ pub fn serve(socket: &Path) -> io::Result<()> {
 
 /// The command that makes this binary the keeper of a connection.
 pub fn keeper(connection: UnixStream) -> io::Result<Command> {
-    let mut command = Command::new(std::env::current_exe()?);
+    let mut command = Command::new(this_binary()?);
     // In a group of its own, Ctrl-C does not end it before it has cleaned up.
     command.arg(SUBCOMMAND).stdin(OwnedFd::from(connection)).process_group(0);
     Ok(command)
+}
+
+/// On Linux this is the running version, even after an upgrade has replaced its file.
+pub fn this_binary() -> io::Result<PathBuf> {
+    let path = std::env::current_exe()?;
+    Ok(if path.exists() { path } else { "/proc/self/exe".into() })
 }
 
 pub fn keep() -> io::Result<()> {
@@ -61,6 +67,7 @@ pub fn keep() -> io::Result<()> {
 }
 
 fn run(command: &mut Command, mut requests: impl Read + Send + 'static) -> io::Result<Ending> {
+    let earlier_kills = out_of_memory_kills();
     let mut child = command.stdin(Stdio::null()).stderr(Stdio::piped()).process_group(0).spawn()?;
     let (leader, mut stderr) = (child.id(), child.stderr.take().expect("it is piped"));
     thread::spawn(move || {
@@ -74,7 +81,19 @@ fn run(command: &mut Command, mut requests: impl Read + Send + 'static) -> io::R
     let status = child.wait()?;
     signals::kill_group(leader);
     let _ = drained.recv_timeout(DRAIN_GRACE);
-    Ok(Ending { success: status.success(), how: format!("ended with {status}"), tail: tail.text() })
+    let how = if status.signal() == Some(signals::SIGKILL) && out_of_memory_kills() > earlier_kills {
+        "was killed because the SDK's container ran out of memory".into()
+    } else {
+        format!("ended with {status}")
+    };
+    Ok(Ending { success: status.success(), how, tail: tail.text() })
+}
+
+/// In this container, from cgroups of either version. Kubernetes tells only of a kill that ends the whole container.
+fn out_of_memory_kills() -> Option<u64> {
+    let files = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
+    let counts = files.into_iter().find_map(|file| fs::read_to_string(file).ok())?;
+    counts.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
 }
 
 /// Beam's `boot` starts its harness in a group of its own, so the groups that descendants lead go too.

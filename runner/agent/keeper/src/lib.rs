@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::keep::{SUBCOMMAND, keep, keeper, serve};
+pub use crate::keep::{SUBCOMMAND, keep, keeper, serve, this_binary};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Task {

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-const SIGKILL: c_int = 9;
+pub const SIGKILL: c_int = 9;
 const SIGTERM: c_int = 15;
 const SIGCHLD: c_int = if cfg!(target_os = "linux") { 17 } else { 20 };
 const SIG_DFL: usize = 0;
