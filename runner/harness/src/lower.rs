@@ -36,7 +36,7 @@ pub fn lower(
         Portable::Impulse => (inputs, false, Box::new(Once::new(vec![impulse()], state))),
         Portable::TestStream(events) => (inputs, false, Box::new(TestStream::new(events.clone(), share.index == 0))),
         Portable::Reshuffle => {
-            let dealt = lowering.add("before the exchange", inputs, false, Route::InTurn(share.index));
+            let dealt = lowering.add("before the exchange", inputs, false, Route::InTurn { next: share, batches: 0 });
             (vec![dealt], true, Box::new(Reshuffle::new(lowering.input(0).bounded, state)))
         }
         Portable::GroupByKey { merge_windows } => {

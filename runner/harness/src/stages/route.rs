@@ -1,18 +1,22 @@
 //! Gives elements the key groups that take them through the exchange.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::BinaryBuilder;
 use async_trait::async_trait;
-use weirline_model::{Batch, Now, Output, Stage, StageError, nth_key_group};
+use weirline_model::{Batch, KeyGroup, Now, Output, Share, Stage, StageError};
 use weirline_plan::Encoding;
 
 use crate::elements;
 
 pub(crate) enum Route {
     ByKey(Arc<Encoding>),
-    /// Deals them out evenly. It holds the number of the next.
-    InTurn(usize),
+    /// Deals them to the threads.
+    InTurn {
+        next: Share,
+        batches: usize,
+    },
 }
 
 #[async_trait(?Send)]
@@ -26,9 +30,14 @@ impl Stage for Route {
                 }
                 elements::groups_of_keys(keys.finish())?
             }
-            Self::InTurn(next) => {
-                *next += batch.len();
-                (*next - batch.len()..*next).map(nth_key_group).collect()
+            Self::InTurn { next, batches } => {
+                // A thread's part of a batch stays in one key group, and so in order.
+                let group_of = |groups: Range<KeyGroup>| groups.start + (*batches % groups.len()) as KeyGroup;
+                let groups = (0..batch.len())
+                    .map(|nth| group_of(Share { index: (next.index + nth) % next.threads, ..*next }.key_groups()))
+                    .collect();
+                (next.index, *batches) = ((next.index + batch.len()) % next.threads, *batches + 1);
+                groups
             }
         };
         output.emit(0, Batch { key_groups: Some(groups), ..batch });
