@@ -23,6 +23,8 @@ const HOSTNAME: &str = "kubernetes.io/hostname";
 const UID_LABEL: &str = "weirline.dev/job-uid";
 const INDEX_LABEL: &str = "weirline.dev/worker";
 const AGENT_VOLUME: &str = "weirline-agent";
+/// The `boot` of Beam's Python images stops if it cannot write here.
+const BOOT_VENV_DIR: &str = "/opt/apache/beam-venv";
 
 impl PodSet<'_> {
     pub fn pod(&self, index: i32) -> Pod {
@@ -139,7 +141,8 @@ impl PodSet<'_> {
     /// working directory, so that a relative command means what it does in `docker run`, and a relative output path
     /// fails on the read-only root and is not lost with the pod.
     fn sdk(&self) -> Container {
-        let mounts = self.shared_volumes(true).into_iter().map(|(_, mount)| mount);
+        let venvs = VolumeMount { sub_path: Some("beam-venv".into()), ..mount(AGENT_VOLUME, BOOT_VENV_DIR, false) };
+        let mounts = self.shared_volumes(true).into_iter().map(|(_, mount)| mount).chain([venvs]);
         Container {
             command: strings(&[&format!("{AGENT_DIR}/weirline-agent"), "serve", AGENT_SOCKET]),
             restart_policy: Some("Always".into()),

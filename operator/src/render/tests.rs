@@ -131,7 +131,7 @@ fn every_pod_of_a_program_has_a_sidecar_with_the_jobs_settings_and_not_its_key()
     assert_eq!((&sdk["workingDir"], &sdk["envFrom"]), (&Value::Null, &json!([{"prefix": "A"}])));
     assert_eq!([&named(&sdk["env"], "HOME")["value"], &named(&sdk["env"], "USER")["value"]], ["/tmp", "ada"]);
     let paths: Vec<_> = sdk["volumeMounts"].as_array().unwrap().iter().map(|mount| &mount["mountPath"]).collect();
-    assert_eq!(paths, ["/tmp", "/job", "/.weirline", "/data"]);
+    assert_eq!(paths, ["/tmp", "/job", "/.weirline", "/opt/apache/beam-venv", "/data"]);
     assert_eq!(named(&worker["volumeMounts"], "weirline-agent"), named(&sdk["volumeMounts"], "weirline-agent"));
     assert_eq!(sdk["command"][2], config.sdk.unwrap().socket.to_str().unwrap());
     let (command, args) = (vec!["python".into(), "$(A).py".into()], vec!["--b".into()]);

@@ -1,0 +1,3 @@
+import setuptools
+
+setuptools.setup(name="sluice", version="1", packages=["sluice"])

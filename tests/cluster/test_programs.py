@@ -1,0 +1,175 @@
+"""Beam programs in pods. `tools/fetch sdks` builds what their images need beyond this machine's Python and Java."""
+
+import json
+import os
+import re
+import shutil
+import zipfile
+from collections import Counter
+from pathlib import Path
+
+import minio
+import pytest
+
+import sdk_images
+from helpers import EXAMPLES, S3_PASSWORD, S3_REGION, S3_USER, bag, files_under, wait_until
+from kube import conditions, job, load_image
+from sdk_images import Image, Layer, tree
+
+CACHE = Path(os.environ.get("WEIRLINE_CACHE", Path.home() / ".cache/weirline"))
+PLAIN, FLEX, BOOT = (f"weirline.test/{name}:1" for name in ["plain", "flex", "boot"])
+PACKAGES = {"requirements_file": "project/requirements.txt", "setup_file": "project/setup.py"}
+
+
+@pytest.fixture(scope="session")
+def fetched(unavailable):
+    def path(name, needs):
+        return CACHE / name if (CACHE / name).exists() else unavailable(f"run `tools/fetch sdks`, with {needs} on PATH")
+
+    return path
+
+
+@pytest.fixture(scope="session")
+def python_images(operator, fetched, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("python")
+    with zipfile.ZipFile(folder / "gauge-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("gauge.py", "DEPTH = 7\n")
+        wheel.writestr("gauge-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: gauge\nVersion: 1\n")
+        wheel.writestr("gauge-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("gauge-1.dist-info/RECORD", "")
+    python = sdk_images.python(fetched("setuptools", "Python"))
+    programs = Layer(tree(Path(__file__).with_name("programs"), "/app") | tree(folder, "/wheels"))
+    template = {f"FLEX_TEMPLATE_PYTHON_{name.upper()}": f"/app/{path}" for name, path in PACKAGES.items()}
+    named = {
+        PLAIN: Image([python, programs]),
+        FLEX: Image([python, programs], template | {"FLEX_TEMPLATE_PYTHON_PY_FILE": "/app/staged.py"}),
+    }
+    for example in ["word-count-python", "dead-letter-python"]:
+        named[f"example.com/{example}:1"] = Image([python, Layer(tree(EXAMPLES / example, "/app"))])
+    if (boot := CACHE / "boot/container").exists():
+        named[BOOT] = Image([python, programs, Layer({Path("/opt/apache/beam/boot"): boot})])
+    load_image(sdk_images.write(folder / "images.tar", named))
+
+
+@pytest.fixture(scope="session")
+def java_image(operator, fetched, tmp_path_factory):
+    jar = fetched("word-count-java/target/word-count.jar", "Maven")
+    app = Layer({Path("/app", file.name): file for file in [jar, EXAMPLES / "word-count-java/weir.txt"]})
+    image = Image([sdk_images.java(Path(shutil.which("java"))), app])
+    load_image(
+        sdk_images.write(tmp_path_factory.mktemp("java") / "image.tar", {"example.com/word-count-java:1": image})
+    )
+
+
+def program(*args, image=PLAIN, **workers):
+    """With a whole CPU, since importing Beam takes seconds of it."""
+    graph = {"image": image, "command": ["python", args[0]], "args": args[1:]}
+    return job(graph=graph, workers={"machineType": "custom-1-1024"} | workers)
+
+
+def run_example(ns, name, folder):
+    ns.kubectl("apply", "-f", str(EXAMPLES / name / "job.yaml"))
+    status = ns.wait_for_phase("Succeeded", name)
+    assert "records" not in status
+    return ns.download_claim(status["storage"]["claimName"], folder) / "out"
+
+
+def lines(prefix):
+    """Fails unless the files are a whole numbered set."""
+    found = sorted(prefix.parent.glob(f"{prefix.name}*"))
+    assert [shard.stem for shard in found] == [f"{prefix.name}-{n:05}-of-{len(found):05}" for n in range(len(found))]
+    return [line for shard in found for line in shard.read_text().splitlines()]
+
+
+def wait_for_log(ns, container, text):
+    def found():
+        log = ns.call("logs", "--selector", "weirline.dev/job", "--container", container, "--tail", "-1").stdout
+        assert ns.status().get("phase") != "Failed", ns.describe()
+        return log if text in log else None
+
+    return wait_until(found, f"{text!r} in the log of {container}", seconds=300, every=0.5)
+
+
+@pytest.mark.parametrize(("language", "image"), [("python", "python_images"), ("java", "java_image")])
+def test_word_count(ns, tmp_path, request, language, image):
+    request.getfixturevalue(image)
+    out = run_example(ns, f"word-count-{language}", tmp_path)
+    text = (EXAMPLES / f"word-count-{language}/weir.txt").read_text()
+    counts = Counter(word.strip(".,;") for word in text.lower().split())
+    assert sorted(lines(out / "counts")) == sorted(f"{word} {count}" for word, count in counts.items())
+    assert all(file.startswith("counts-") for file in files_under(out))
+
+
+def test_dead_letter(ns, tmp_path, python_images):
+    out = run_example(ns, "dead-letter-python", tmp_path)
+    assert bag(map(json.loads, lines(out / "valid"))) == bag(
+        [{"id": 1, "unit_cents": 995}, {"id": 3, "unit_cents": 312}, {"id": 6, "unit_cents": 500}]
+    )
+    orders = (EXAMPLES / "dead-letter-python/orders.jsonl").read_text().splitlines()
+    errors = {1: "ZeroDivisionError", 3: "InvalidOperation", 4: "JSONDecodeError"}
+    assert bag(map(json.loads, lines(out / "errors"))) == bag({"line": orders[n], "error": errors[n]} for n in errors)
+
+
+def test_a_program_that_names_dataflow_runs_here_and_is_told_what_is_ignored(ns, tmp_path, python_images):
+    ns.apply(program("dataflow.py"))
+    log = wait_for_log(ns, "worker", "ignores these Dataflow options")
+    assert log.count("max_num_workers") == 1
+    status = ns.wait_for_phase("Succeeded")
+    assert lines(ns.download_claim(status["storage"]["claimName"], tmp_path) / "out/sum") == ["5050"]
+
+
+@pytest.mark.parametrize("image", [FLEX, BOOT], ids=["flex template", "boot"])
+def test_packages_reach_a_later_worker_with_no_shared_volume(
+    ns, s3, minio_service, tmp_path, python_images, fetched, image
+):
+    graph = {"image": image}
+    if image == BOOT:
+        fetched("boot/container", "Go")
+        graph |= {"command": ["python", "staged.py"], "parameters": PACKAGES}
+
+    def apply(**env):
+        variables = [{"name": name, "value": value} for name, value in (env | {"PIP_NO_INDEX": "1"}).items()]
+        workers = {"machineType": "custom-1-1024", "env": variables, "envFrom": [{"secretRef": {"name": "s3"}}]}
+        ns.apply(job(graph=graph, workers=workers, storage={"url": f"{s3.url}/state"}))
+
+    apply()
+    log = wait_for_log(ns, "worker", "the gate is shut")
+    assert ("Initializing python harness" in log) == (image == BOOT)
+    assert ns.get("pvc")["items"] == []
+
+    host = minio_service[1].removeprefix("http://")
+    signer = minio.Minio(host, access_key=S3_USER, secret_key=S3_PASSWORD, region=S3_REGION, secure=False)
+    apply(RESULT_URL=signer.presigned_put_object(s3.name, "result"))
+    status = ns.wait_for_phase("Succeeded")
+    assert (status["run"], status["podSet"]) == (1, 2)
+    assert s3.download("result", tmp_path).read_text() == "42"
+
+
+def test_a_failing_step_is_named_with_the_end_of_its_traceback(ns, python_images):
+    ns.apply(program("faulty.py", "raise"))
+    step = ns.wait_for_phase("Failed")["failedStep"]
+    assert (step["name"], step["count"]) == ("Invert", 4)
+    assert re.search(r'faulty.py", line \d+, in divide\n.*ZeroDivisionError', step["message"], re.DOTALL)
+
+
+def test_a_program_that_dies_on_import_fails_the_job_with_its_error(ns, python_images):
+    ns.apply(program("unimportable.py"))
+    failed = conditions(ns.wait_for_phase("Failed"))["Failed"]
+    assert failed["reason"] == "InvalidPipeline"
+    assert "No module named 'a_module_that_is_not_installed'" in failed["message"]
+
+
+def test_a_step_that_runs_out_of_memory_is_put_down_to_its_container(ns, python_images):
+    ns.apply(program("faulty.py", "hoard"))
+    message = conditions(ns.wait_for_phase("Failed"))["Failed"]["message"]
+    assert re.search(r"(sdk|SDK).* ran out of memory", message), message
+
+
+@pytest.mark.parametrize("image", [PLAIN, BOOT], ids=["plain", "boot"])
+def test_output_to_a_relative_path_fails_and_is_not_lost_with_the_pod(ns, python_images, fetched, image):
+    if image == BOOT:
+        fetched("boot/container", "Go")
+    ns.apply(program("faulty.py", "relative", image=image))
+    step = ns.wait_for_phase("Failed")["failedStep"]
+    assert step["name"].startswith("Write/")
+    assert re.search("Read-only file system|Permission denied", step["message"])
