@@ -5,69 +5,25 @@ import json
 import os
 import re
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 from typing import TextIO
 
-import psutil
-
 import clickstream
 import kube
-from helpers import EXAMPLES, ROOT, Row, clean_env, shards, wait_until
+import python_jobs
+from helpers import EXAMPLES, ROOT, Row, shards, wait_until
+from measuring import BIN_DIR, CACHE, HERE, Measure, cell, input_of, measure, spread, table
 
-HERE = Path(__file__).resolve().parent
-CACHE = Path(os.environ["WEIRLINE_CACHE"])
-BIN_DIR = Path(os.environ["WEIRLINE_BIN_DIR"]).resolve()
 FLINK_MODES = {"Flink streaming": "STREAMING", "Flink batch": "BATCH"}
 ENGINES = ["Weirline", *FLINK_MODES, "DuckDB"]
 # Flink's batch planner has no plan for session windows.
 NO_PLAN = {("sessions", "Flink batch")}
-
-
-@dataclass
-class Measure:
-    seconds: float
-    peak_bytes: int
-
-
-def table(header: list[str], rows: list[list[str]]) -> None:
-    print("", *("| " + " | ".join(row) + " |" for row in [header, ["---"] * len(header), *rows]), sep="\n", flush=True)
-
-
-def resident_bytes(root: psutil.Process) -> int:
-    total = 0
-    with suppress(psutil.NoSuchProcess):
-        for process in [root, *root.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                total += process.memory_info().rss
-    return total
-
-
-def measure(command: list[str | Path]) -> tuple[Measure, str]:
-    """Runs a command. Its memory is the resident memory of all its processes together, sampled every 50 ms."""
-    start, peak, done = time.perf_counter(), 0, threading.Event()
-    process = psutil.Popen(command, env=clean_env(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-
-    def sample() -> None:
-        nonlocal peak
-        while not done.wait(0.05):
-            peak = max(peak, resident_bytes(process))
-
-    threading.Thread(target=sample, daemon=True).start()
-    printed, _ = process.communicate()
-    seconds = time.perf_counter() - start
-    done.set()
-    if process.returncode != 0:
-        sys.exit(f"{command} failed:\n{printed}")
-    return Measure(seconds, peak), printed
 
 
 def run_query(engine: str, query: str, events: Path) -> Measure:
@@ -92,27 +48,10 @@ def run_query(engine: str, query: str, events: Path) -> Measure:
     return result
 
 
-def cell(result: Measure | None) -> str:
-    return f"{result.seconds:.1f} s, {result.peak_bytes / 1e6:,.0f} MB" if result else "no plan"
-
-
-def input_of(count: int) -> Path:
-    """The events, which are made once and kept, and read here so that the first engine too finds them in memory."""
-    folder = CACHE / f"clickstream-{count}"
-    if not folder.exists():
-        partial = folder.with_suffix(".partial")
-        clickstream.make(partial, count)
-        partial.rename(folder)
-    for path in folder.iterdir():
-        with path.open("rb") as source, Path(os.devnull).open("wb") as nowhere:
-            shutil.copyfileobj(source, nowhere)
-    return folder
-
-
 def bench_clickstream(args: argparse.Namespace) -> None:
     if not shutil.which("javac"):
         sys.exit("Flink needs a JDK, version 17 or later, on PATH")
-    events, rows = input_of(args.events), []
+    events, rows = input_of("clickstream", args.events, clickstream.make), []
     for query in args.queries:
         results = {engine: run_query(engine, query, events) for engine in ENGINES if (query, engine) not in NO_PLAN}
         ours = results["Weirline"]
@@ -123,12 +62,8 @@ def bench_clickstream(args: argparse.Namespace) -> None:
     table(["Query", *ENGINES, "Speed", "Memory"], rows)
 
 
-def spread(name: str, seconds: list[float]) -> list[str]:
-    return [name, str(len(seconds)), *(f"{pick(seconds) * 1000:,.0f} ms" for pick in (statistics.median, max))]
-
-
 def bench_embedded(_: argparse.Namespace) -> None:
-    events, seconds = input_of(1000), []
+    events, seconds = input_of("clickstream", 1000, clickstream.make), []
     for _run in range(20):
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
             parameters = ["--param", f"input={events}/events-*.jsonl", "--param", f"output={scratch}/out"]
@@ -180,7 +115,13 @@ def bench_cluster(_: argparse.Namespace) -> None:
     table(["From apply, with images present, to", "Runs", "Median", "Worst"], rows)
 
 
-PARTS = {"clickstream": bench_clickstream, "embedded": bench_embedded, "cluster": bench_cluster}
+PARTS = {
+    "clickstream": bench_clickstream,
+    "python": python_jobs.bench_python,
+    "serve": python_jobs.bench_serve,
+    "embedded": bench_embedded,
+    "cluster": bench_cluster,
+}
 
 
 def main() -> None:
@@ -188,6 +129,15 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--queries", nargs="+", choices=clickstream.QUERIES, default=list(clickstream.QUERIES))
     parser.add_argument("--events", type=int, default=20_000_000)
+    parser.add_argument("--programs", nargs="+", choices=python_jobs.ANSWERS, default=list(python_jobs.ANSWERS))
+    parser.add_argument("--records", nargs="+", type=int, default=[1_000_000, 10_000_000], help="for the programs")
+    parser.add_argument(
+        "--rivals",
+        nargs="+",
+        choices=python_jobs.RIVALS,
+        default=list(python_jobs.RIVALS),
+        help="to compare Weirline with",
+    )
     args = parser.parse_args()
     for part in args.parts:
         PARTS[part](args)

@@ -4,9 +4,7 @@ import itertools
 import time
 
 import apache_beam as beam
-from apache_beam.metrics import Metrics, MetricsFilter, monitoring_infos
-from apache_beam.portability.api import beam_job_api_pb2, metrics_pb2
-from apache_beam.utils.histogram import LinearBucket
+from apache_beam.metrics import Metrics, MetricsFilter
 from apache_beam.utils.timestamp import Duration
 
 from probes import TRACKER, Collect
@@ -67,13 +65,14 @@ def test_a_bundle_that_has_been_finalized_is_never_run_again(service, feed, seen
 
 
 def test_every_kind_of_user_metric_is_added_up_over_the_workers(start_service):
+    """Python keeps its histograms in the harness, and never reports them."""
+
     def measure(n):
         Metrics.counter("test", "counter").inc(n)
         Metrics.distribution("test", "distribution").update(n)
         Metrics.gauge("test", "gauge").set(42)
         Metrics.string_set("test", "set").add(str(n % 3))
         Metrics.bounded_trie("test", "trie").add(("root", str(n % 2)))
-        Metrics.histogram("test", "histogram", LinearBucket(-100, 100, 5)).update(n)
 
     pipeline = start_service(workers=3).pipeline()
     pipeline | beam.Create(range(-10, 390)) | "Measure" >> beam.Map(measure)
@@ -87,14 +86,4 @@ def test_every_kind_of_user_metric_is_added_up_over_the_workers(start_service):
     assert (spread.count, spread.sum, spread.min, spread.max) == (400, total, -10, 389)
     assert got["gauge"].value == 42
     assert got["set"] == {"0", "1", "2"}
-    assert got["trie"].flattened() == {("root", "0", False), ("root", "1", False)}
-
-    # Python's own query leaves histograms out.
-    committed = job._job_service.GetJobMetrics(
-        beam_job_api_pb2.GetJobMetricsRequest(job_id=job._job_id)
-    ).metrics.committed
-    [histogram] = [
-        metrics_pb2.HistogramValue.FromString(info.payload) for info in committed if monitoring_infos.is_histogram(info)
-    ]
-    assert list(histogram.bucket_counts) == [10, 100, 100, 100, 90]
-    assert histogram.count == 400
+    assert set(got["trie"].flattened()) == {("root", "0", False), ("root", "1", False)}

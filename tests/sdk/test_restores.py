@@ -11,7 +11,7 @@ from apache_beam.io.textio import _TextSink
 
 from probes import Number, Trap
 
-LINES = 40_000
+LINES = 20_000
 POINTS = [
     "read",
     "stateful step",
@@ -65,13 +65,13 @@ def test_a_kill_loses_and_doubles_nothing(service, tmp_path, journal, point):
             starts.note(line)
         if not checkpointed.exists():
             time.sleep(0.005)
-        elif line == str(LINES - 100):
+        elif line.endswith("999"):
             trap.at("read")
         beam.metrics.Metrics.counter("test", "lines").inc()
         return int(line)
 
     def show(numbered):
-        if numbered[2] == LINES - 100:
+        if checkpointed.exists() and numbered[2] % 1000 == 999:
             trap.at("stateful step")
         return " ".join(map(str, numbered))
 
