@@ -14,7 +14,7 @@ WEIRLINE_BIN_DIR ?= $(BUILT)
 export WEIRLINE_BIN_DIR
 
 CRD := crds/pipelinejobs.weirline.dev.yaml
-SCRIPTS := .ci/run $(filter-out %.py %/__pycache__,$(wildcard tools/*))
+SCRIPTS := .ci/run $(filter-out %.py %/__pycache__,$(wildcard tools/*)) tests/java/run
 
 .PHONY: build images crds demo lint test test-rust test-local test-sdk test-cluster conformance bench
 .NOTPARALLEL:
@@ -49,6 +49,7 @@ lint: build
 	"$(VENV)/ruff" format --check
 	"$(VENV)/ruff" check
 	"$(VENV)/mypy"
+	for program in examples/*/main.py; do "$(VENV)/mypy" "$$program" || exit; done
 	env shellcheck $(SCRIPTS)
 
 test: test-rust test-local test-sdk test-cluster
@@ -67,7 +68,7 @@ test-sdk: build
 	"$(VENV)/pytest" tests/sdk --numprocesses 6 --maxschedchunk 1 $(ARGS)
 
 test-cluster: build
-	@tools/fetch python programs
+	@tools/fetch python programs sdks
 	@if [ -n "$$WEIRLINE_TEST_KUBECONFIG" ] || tools/lab-cluster check; then \
 	  tools/with-cluster "$(VENV)/pytest" tests/cluster $(ARGS); \
 	else \
