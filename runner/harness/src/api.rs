@@ -1,6 +1,7 @@
 //! The Fn API of one worker process, and the harnesses that are connected to it.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -113,6 +114,14 @@ impl FnApi {
 
     pub(crate) fn harness(&self, worker_id: &str) -> Option<Arc<Harness>> {
         lock(&self.0.harnesses).get(worker_id).cloned()
+    }
+
+    pub(crate) fn start_early(&self, thread: usize, environment: &Arc<Environment>) {
+        if let Entry::Vacant(seat) = lock(&self.0.seats).entry((thread, environment.id.clone())) {
+            seat.insert(Seat::default());
+            let (api, environment) = (self.clone(), Arc::clone(environment));
+            tokio::spawn(async move { api.live_harness(thread, &environment).await });
+        }
     }
 
     /// A thread's harness for an environment, which is started if there is none or it has died.

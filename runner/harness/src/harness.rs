@@ -68,7 +68,7 @@ pub(crate) struct Harness {
     pub id: String,
     pub control: Outgoing<InstructionRequest>,
     pub data: Outgoing<Elements>,
-    /// Each data and state stream holds a receiver while it is open.
+    /// Each data, state and logging stream holds a receiver while it is open. The last closes after the teardown.
     pub streams: watch::Sender<()>,
     is_process: bool,
     running: OnceLock<Box<dyn Running>>,
@@ -150,11 +150,13 @@ impl Harness {
     pub async fn dismiss(&self) {
         let is_idle = *self.life.borrow() == Life::Connected && lock(&self.inboxes).is_empty();
         self.control.close();
-        match self.running.get() {
-            Some(running) if is_idle && self.is_process => drop(running.ended().await),
-            Some(_) if is_idle => self.streams.closed().await,
-            _ => {}
+        if is_idle {
+            self.streams.closed().await;
         }
+    }
+
+    pub fn is_dismissed(&self) -> bool {
+        lock(&self.control.sender).is_none()
     }
 
     pub async fn stop(&self) {

@@ -122,12 +122,7 @@ impl<'a> Lowering<'a> {
         for (nth, edge) in inputs.iter_mut().enumerate().skip(1) {
             let (role, input) = (format!("side input {nth}"), self.input(nth));
             let state = self.environment.state(&self.name(&role));
-            let sent = self.add(
-                &role,
-                vec![*edge],
-                false,
-                Broadcast::new(self.environment.share().threads, input.bounded, state),
-            );
+            let sent = self.add(&role, vec![*edge], false, Broadcast::new(self.environment.share().threads, state));
             let view = View::shared(self.graph.collection(self.step.inputs[nth]), input);
             *edge = self.add(&format!("view {nth}"), vec![sent], true, Fill(view.clone()));
             views.push(view);

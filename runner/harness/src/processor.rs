@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 use weirline_control::MAX_FAILURES;
 use weirline_model::StageError;
-use weirline_plan::SdkStage;
+use weirline_plan::{EnvironmentKind, SdkStage};
 
 use crate::FnApi;
 use crate::bundle::{self, Completed, Failure, Input, StateServer};
@@ -19,6 +19,10 @@ pub(crate) struct Processor {
 
 impl Processor {
     pub fn new(stage: &Arc<SdkStage>, api: &FnApi, thread: usize) -> Self {
+        // A process takes seconds to start, so all start at once. If one cannot, its first bundle will say why.
+        if !matches!(stage.environment.kind, EnvironmentKind::External { .. }) {
+            api.start_early(thread, &stage.environment);
+        }
         Self { stage: Arc::clone(stage), api: api.clone(), thread, permits: api.register(stage) }
     }
 

@@ -137,7 +137,8 @@ impl BeamFnLogging for FnApi {
 
     async fn logging(&self, request: Request<Streaming<log_entry::List>>) -> Reply<LogControl> {
         let (harness, mut lists) = (self.caller(&request)?, request.into_inner());
-        let (open, controls) = unbounded_channel();
+        let (no_controls, controls) = unbounded_channel();
+        let open = (no_controls, harness.streams.subscribe());
         tokio::spawn(async move {
             while let Ok(Some(list)) = lists.message().await {
                 list.log_entries.into_iter().for_each(|entry| log(&harness, entry));
@@ -152,7 +153,8 @@ fn log(harness: &Harness, entry: LogEntry) {
     let step = Some(entry.transform_id.as_str()).filter(|id| !id.is_empty());
     let message = format!("{}\n{}", entry.message, entry.trace);
     let message = message.trim_end();
-    match entry.severity() {
+    // An SDK complains of the streams that close around it as it leaves.
+    match if harness.is_dismissed() { entry.severity().min(Severity::Info) } else { entry.severity() } {
         Severity::Trace | Severity::Debug => tracing::debug!(target: "sdk", step, "{message}"),
         Severity::Unspecified | Severity::Info | Severity::Notice => tracing::info!(target: "sdk", step, "{message}"),
         Severity::Warn => tracing::warn!(target: "sdk", step, "{message}"),
