@@ -1,19 +1,23 @@
 //! The child process of a supervisor: one worker's part of one attempt. Its link is its standard input and output.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::unbounded_channel;
 use weirline_control::TlsConfig;
 use weirline_engine::{self as engine, Dataflow};
-use weirline_model::{Share, Snapshot, State};
-use weirline_native::Environment;
+use weirline_harness::FnApi;
+use weirline_jobs::{ArtifactStore, Harnesses, Host};
+use weirline_model::{Environment, Node, Share, Snapshot, State};
+use weirline_plan::{Graph, Transform};
 use weirline_state::{Checkpoint, JobStore, KeyedState, StageCheckpoint};
 
 use crate::link::Link;
 use crate::mesh::Mesh;
-use crate::protocol::{Directive, Event, Start, ToCoordinator};
+use crate::protocol::{Directive, Event, Start, Stores, ToCoordinator};
+use crate::staging::StagedPipeline;
 
 #[derive(clap::Args)]
 pub struct AttemptArgs {
@@ -27,6 +31,8 @@ pub struct Seat {
     pub index: usize,
     /// An embedded run has none.
     pub network: Option<Network>,
+    /// Where its harnesses run, if it has an SDK.
+    pub host: Option<Host>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,7 +50,7 @@ pub async fn run(AttemptArgs { seat }: AttemptArgs) -> anyhow::Result<()> {
         None => None,
     };
     coordinator.send(Event::Listening(mesh.as_ref().map(Mesh::address)));
-    let (graph, store) = (start.pipeline.graph()?, start.storage.open()?);
+    let (graph, Stores { state: store, artifacts }) = (start.pipeline.graph()?, start.storage.open()?);
 
     let Some(Directive::Connect(addresses)) = coordinator.receive().await else { return Ok(()) };
     let peers = match mesh {
@@ -60,19 +66,38 @@ pub async fn run(AttemptArgs { seat }: AttemptArgs) -> anyhow::Result<()> {
     };
 
     let (sender, mut events) = unbounded_channel();
-    let threads = start.threads;
-    let build = move |share| weirline_native::lower(&graph, &Thread { start: &start, store: &store, share });
-    let dataflow = Dataflow::start(peers, threads, build, sender).context("cannot start the dataflow")?;
+    let (threads, lockstep) = (start.threads, graph.test_events().is_some());
+    let fn_api = if start.is_portable { Some(serve_fn_api(&start, seat.host, artifacts).await?) } else { None };
+    let build = {
+        let fn_api = fn_api.clone();
+        move |share| lower(&graph, &Thread { start: &start, store: &store, share }, fn_api.as_ref())
+    };
+    let dataflow = Dataflow::start(peers, threads, lockstep, build, sender).context("cannot start the dataflow")?;
     loop {
         tokio::select! {
             Some(event) = events.recv() => coordinator.send(translate(event)),
             directive = coordinator.receive() => match directive {
                 Some(Directive::Barrier) => dataflow.barrier(),
+                Some(Directive::Committed) => dataflow.committed(),
                 Some(other) => bail!("unexpected directive {other:?}"),
-                None => return Ok(()),
+                None => break,
             },
         }
     }
+    if let Some(fn_api) = fn_api {
+        fn_api.shut_down().await;
+    }
+    Ok(())
+}
+
+async fn serve_fn_api(start: &Start, host: Option<Host>, artifacts: ArtifactStore) -> anyhow::Result<FnApi> {
+    let (submission, command) = match &*start.pipeline {
+        StagedPipeline::Beam { submission, invocation } => (Arc::clone(submission), invocation.command.clone()),
+        StagedPipeline::Yaml { .. } => Default::default(),
+    };
+    let host = host.context("the pipeline needs a Beam SDK, and this worker has none")?;
+    let harnesses = Harnesses::new(start.job.to_string(), submission, command, artifacts, host, start.threads);
+    harnesses.serve().await.context("cannot serve the Fn API")
 }
 
 /// Unwinding through timely can deadlock or abort, and the other threads cannot go on without this one.
@@ -91,12 +116,29 @@ fn translate(event: engine::Event) -> Event {
             let stages = stages.into_iter().map(|(name, counts, state)| (name, StageCheckpoint { state, counts }));
             Event::Snapshot(Checkpoint { stages: stages.collect() })
         }
+        engine::Event::CheckpointWanted { epoch } => Event::CheckpointWanted(epoch),
         engine::Event::Finished => Event::Finished,
         engine::Event::Failed { step, error } => Event::StepFailed { step, error },
         engine::Event::PeerLost { peer, error } => {
             Event::PeerLost(format!("lost its connection to worker {peer}: {error}"))
         }
     }
+}
+
+/// `fn_api` is there if any step is portable.
+fn lower(graph: &Graph, thread: &Thread, fn_api: Option<&FnApi>) -> Vec<Node> {
+    let (mut nodes, mut node_of_step) = (Vec::new(), Vec::new());
+    for step in &graph.steps {
+        let inputs = step.inputs.iter().map(|port| (node_of_step[port.step], port.output)).collect();
+        match (&step.transform, fn_api) {
+            (Transform::Portable(_), Some(fn_api)) => {
+                weirline_harness::lower(graph, step, inputs, thread, fn_api, &mut nodes)
+            }
+            _ => weirline_native::lower(graph, step, inputs, thread, &mut nodes),
+        }
+        node_of_step.push(nodes.len() - 1);
+    }
+    nodes
 }
 
 struct Thread<'a> {
@@ -106,6 +148,10 @@ struct Thread<'a> {
 }
 
 impl Environment for Thread<'_> {
+    fn share(&self) -> Share {
+        self.share
+    }
+
     fn state(&self, step: &str) -> Box<dyn State> {
         let empty = Snapshot::default();
         let snapshot = self.start.checkpoint.stages.get(step).map_or(&empty, |stage| &stage.state);

@@ -17,10 +17,13 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::{Scope, Stream};
 use timely::order::Product;
 use timely::scheduling::{Activator, SyncActivator};
-use weirline_model::{Batch, Counts, Node, Output, Snapshot, Stage, StageError, Timestamp};
+use weirline_model::{Batch, Counts, Node, Now, Output, Snapshot, Stage, StageError, Timestamp};
 
 use crate::clock::{Clock, Tick};
 use crate::exchange::{ByKeyGroup, Parcel};
+
+const QUEUE_BATCHES: usize = 256;
+const QUEUE_BYTES: usize = 4 << 20;
 
 /// A tick and a watermark.
 pub(crate) type Time = Product<u64, i64>;
@@ -53,6 +56,7 @@ pub(crate) struct Outbox {
     pub counts: Counts,
     pub snapshot: Option<(Counts, Snapshot)>,
     pub error: Option<StageError>,
+    pub wants_checkpoint: bool,
 }
 
 pub(crate) struct Handle {
@@ -86,7 +90,15 @@ pub(crate) fn build<'scope>(
     let outbox = Rc::new(RefCell::new(Outbox { counts, ..Outbox::default() }));
     let (step, name, is_source) = (node.step, node.name, receivers.is_empty());
     let handle = Handle { step, name, is_source, outbox: Rc::clone(&outbox), activator: activator.clone() };
-    let mut driver = Driver { work: Work::Idle(node.stage), queue: VecDeque::new(), time: Bound::START, waker, outbox };
+    let mut driver = Driver {
+        work: Work::Idle(node.stage),
+        bounded: node.bounded,
+        barrier: Rc::default(),
+        queue: VecDeque::new(),
+        time: Bound::START,
+        waker,
+        outbox,
+    };
 
     builder.build(move |mut capabilities: Vec<Capability<Time>>| {
         move |frontiers| {
@@ -150,6 +162,8 @@ enum Work {
 
 struct Driver {
     work: Work,
+    bounded: bool,
+    barrier: Rc<Cell<bool>>,
     queue: Queue,
     /// The time of the outputs.
     time: Bound,
@@ -161,19 +175,30 @@ impl Driver {
     /// Does what can be done now, but produces only once, so that downstream takes each batch while it is in the
     /// processor's cache. Returns whether there is more to produce.
     fn run(&mut self, upstream: Bound, clock: Clock, emit: &mut impl FnMut(usize, Batch)) -> bool {
+        let reached = upstream.tick.min(clock.tick);
+        if clock.lockstep && reached <= self.time.tick {
+            return false;
+        }
         let mut produced = false;
+        self.barrier.set(clock.tick.epoch() > self.time.tick.epoch());
         loop {
-            let queued = self.queue.iter().fold(upstream, |bound, (time, _)| bound.meet(*time));
-            let input = Bound { tick: queued.tick.min(clock.tick), ..queued };
+            let input =
+                self.queue.iter().fold(Bound { tick: reached, ..upstream }, |bound, (time, _)| bound.meet(*time));
             let at_barrier = input.tick.epoch() > self.time.tick.epoch();
+            let now = Now {
+                watermark: input.watermark,
+                committed: clock.committed,
+                step: clock.lockstep.then_some(reached.0),
+            };
             match std::mem::replace(&mut self.work, Work::Failed) {
                 Work::Failed => return false,
                 Work::Waiting { mut call, holds_tick } => {
                     match call.poll_unpin(&mut Context::from_waker(&self.waker)) {
                         Poll::Ready(returned) => self.complete(returned, emit),
                         Poll::Pending => {
-                            if !holds_tick && !at_barrier {
-                                self.time.tick = input.tick;
+                            let is_same_epoch = reached.epoch() == self.time.tick.epoch();
+                            if !holds_tick && !clock.lockstep && is_same_epoch && self.has_room() {
+                                self.time.tick = reached;
                             }
                             self.work = Work::Waiting { call, holds_tick };
                             return false;
@@ -181,37 +206,48 @@ impl Driver {
                     }
                 }
                 Work::Idle(stage) => {
-                    if !at_barrier {
-                        let watermark = input.watermark.min(stage.hold()).max(self.time.watermark);
-                        self.time = Bound { tick: input.tick, watermark };
+                    let ready = stage.is_ready(now);
+                    if !(at_barrier || clock.lockstep && ready) {
+                        self.time.tick = self.time.tick.max(input.tick);
+                        let watermark = input.watermark.min(stage.hold());
+                        if !self.bounded || watermark > Timestamp::END_OF_GLOBAL_WINDOW {
+                            self.time.watermark = self.time.watermark.max(watermark);
+                        }
                     }
-                    let may_produce = clock.open && stage.hold() < input.watermark;
                     if let Some((_, batch)) = self.queue.pop_front() {
-                        self.start(stage, Call::Process(Box::new(batch)));
+                        self.start(stage, Call::Process(Box::new(batch)), now);
                     } else if at_barrier {
-                        self.start(stage, Call::Checkpoint);
-                    } else if may_produce && !produced {
+                        self.start(stage, Call::Checkpoint, now);
+                    } else if ready && clock.open && !produced {
                         produced = true;
-                        self.start(stage, Call::Produce);
+                        self.start(stage, Call::Produce, now);
                     } else {
+                        self.outbox.borrow_mut().wants_checkpoint = stage.wants_checkpoint(now);
                         self.work = Work::Idle(stage);
-                        return may_produce;
+                        return ready && clock.open;
                     }
                 }
             }
         }
     }
 
-    fn start(&mut self, mut stage: Box<dyn Stage>, call: Call) {
+    /// A little input may wait for a call without slowing the sources, or one long bundle would stop every thread.
+    fn has_room(&self) -> bool {
+        let columns = self.queue.iter().flat_map(|(_, batch)| batch.rows.columns());
+        self.queue.len() < QUEUE_BATCHES
+            && columns.flat_map(|column| column.to_data().get_slice_memory_size()).sum::<usize>() < QUEUE_BYTES
+    }
+
+    fn start(&mut self, mut stage: Box<dyn Stage>, call: Call, now: Now) {
         if let Call::Process(batch) = &call {
             self.outbox.borrow_mut().counts.input += batch.len() as u64;
         }
         let holds_tick = !matches!(call, Call::Produce);
+        let mut output = Output::new(Rc::clone(&self.barrier));
         let call = async move {
-            let mut output = Output::default();
             let result = match call {
-                Call::Process(batch) => stage.process(*batch, &mut output).await.map(|()| None),
-                Call::Produce => stage.produce(&mut output).await.map(|()| None),
+                Call::Process(batch) => stage.process(*batch, now, &mut output).await.map(|()| None),
+                Call::Produce => stage.produce(now, &mut output).await.map(|()| None),
                 Call::Checkpoint => stage.checkpoint(&mut output).await.map(Some),
             };
             (stage, output, result)
@@ -230,6 +266,7 @@ impl Driver {
             emit(port, batch);
         }
         if let Some(snapshot) = snapshot {
+            outbox.wants_checkpoint = false;
             outbox.snapshot = Some((outbox.counts.clone(), snapshot));
             self.time.tick = Tick::first_of(self.time.tick.epoch() + 1);
         }

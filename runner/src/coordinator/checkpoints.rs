@@ -15,6 +15,7 @@ use super::job::Planned;
 use super::workers::Workers;
 use super::{Config, counts};
 use crate::protocol::{Directive, Event, Start};
+use crate::staging;
 
 /// A longer interval would overflow the clock.
 const NEVER: Duration = Duration::from_secs(1 << 30);
@@ -41,10 +42,12 @@ impl Run<'_> {
         let mut live_counts = BTreeMap::new();
         let mut barrier: Option<Barrier> = None;
         let (mut epoch, mut finished) = (0, false);
-        let interval = self.config.checkpoint_interval.min(NEVER);
-        let mut due = Instant::now() + interval;
+        // A TestStream's events have no position that could be stored, so such a job starts over instead.
+        let periodic = self.planned.graph.test_events().is_none();
+        let interval = if periodic { self.config.checkpoint_interval.min(NEVER) } else { NEVER };
+        let (mut due, mut wanted) = (Instant::now() + interval, None);
         loop {
-            if barrier.is_none() && (finished || Instant::now() >= due) {
+            if barrier.is_none() && (finished || wanted >= Some(epoch) || Instant::now() >= due) {
                 self.workers.broadcast(&Directive::Barrier);
                 let awaited = self.config.workers * self.config.threads;
                 barrier = Some(Barrier { checkpoint: restored.clone(), awaited, is_final: finished });
@@ -58,6 +61,7 @@ impl Run<'_> {
                     barrier.checkpoint.extend(part);
                     barrier.awaited -= 1;
                 }
+                (Event::CheckpointWanted(epoch), _) => wanted = wanted.max(Some(epoch)),
                 (Event::Finished, _) => finished = true,
                 (Event::PeerLost(symptom), _) => return Err(self.workers.explain(index, &symptom).await),
                 (Event::Counts { thread, stages }, _) => {
@@ -74,6 +78,7 @@ impl Run<'_> {
                 if is_final {
                     return Ok(());
                 }
+                self.workers.broadcast(&Directive::Committed);
                 if let Err(error) = self.ledger.clean_up(epoch).await {
                     tracing::warn!("old checkpoints are left for the next clean-up: {error}");
                 }
@@ -93,6 +98,7 @@ impl Run<'_> {
             workers: config.workers,
             threads: config.threads,
             pipeline: Arc::clone(&self.planned.pipeline),
+            is_portable: staging::is_portable(&self.planned.graph),
             checkpoint: job.checkpoint.clone(),
         })));
         let mut addresses = BTreeMap::new();
@@ -119,6 +125,10 @@ impl Run<'_> {
         let read = counts::records(&self.planned.graph, &self.ledger.job().checkpoint).read;
         tracing::info!(checkpoint = checkpoints, read, is_final, "checkpoint committed");
         self.report.send_modify(|report| report.checkpoints = checkpoints);
+        if let Some(client) = self.config.source.client() {
+            let stages = &self.ledger.job().checkpoint.stages;
+            client.set_metrics(weirline_harness::metrics(&self.planned.graph, |name| Some(&stages.get(name)?.state)));
+        }
         Ok(())
     }
 
