@@ -1,7 +1,7 @@
 # The same two images as `make images`, for those who have Docker:
 #
-#   docker build --target weirline --tag weirline.dev/weirline:0.1.0 .
-#   docker build --target weirline-operator --tag weirline.dev/weirline-operator:0.1.0 .
+#   docker build --target weirline --tag weirline.invalid/weirline:0.1.0 .
+#   docker build --target weirline-operator --tag weirline.invalid/weirline-operator:0.1.0 .
 
 FROM rust:1.95-bookworm AS build
 WORKDIR /src

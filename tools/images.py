@@ -24,7 +24,7 @@ from pathlib import Path, PurePosixPath
 
 USER = 65532
 BIN = "/usr/local/bin"
-REGISTRY = "weirline.dev"
+REGISTRY = "weirline.invalid"
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 # Before 2.34, glibc opens these when it looks up a host name, and `ldd` does not show them.
 RESOLVER_LIBRARIES = ["libnss_dns.so.2", "libnss_files.so.2", "libresolv.so.2"]

@@ -1,6 +1,6 @@
 image:
   # Holds the images weirline (the runner) and weirline-operator.
-  registry: weirline.dev
+  registry: weirline.invalid
   # The default is the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent

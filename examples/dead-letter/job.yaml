@@ -1,4 +1,4 @@
-# Checks orders. Good ones go to out/valid.json, and the others, with the reason, to out/errors.json.
+# Checks orders. Good ones go to out/valid.json-*, and the others, with the reason, to out/errors.json-*.
 #
 #   weirline run examples/dead-letter/job.yaml       writes into the current folder
 #   kubectl apply -f examples/dead-letter/job.yaml   writes to the job's own volume claim, mounted at /job
@@ -8,7 +8,7 @@ metadata:
   name: dead-letter
 spec:
   workers:
-    machineType: e2-small
+    machineType: e2-micro
   autoscaling:
     initialWorkers: 2
   graph:

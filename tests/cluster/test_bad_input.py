@@ -30,6 +30,22 @@ def test_the_job_goes_on_once_its_secret_exists(ns):
     assert true_conditions(ns.wait_for_phase("Succeeded")) == {"Ready", "Complete"}
 
 
+def test_a_quota_that_refuses_the_pods_is_named_and_the_job_goes_on_without_it(ns):
+    ns.kubectl("create", "quota", "no-pods", "--hard", "pods=0")
+    ns.kubectl("wait", "quota/no-pods", "--for", "jsonpath={.status.hard.pods}=0", "--timeout", "2m")
+    ns.apply(job())
+    ns.wait_for_description("exceeded quota: no-pods")
+    ns.kubectl("delete", "quota", "no-pods")
+    ns.wait_for_phase("Succeeded")
+
+
+def test_an_added_container_that_keeps_failing_is_named(ns):
+    restricted = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    broken = {"name": "prepare", "image": TOOLBOX, "command": ["false"], "securityContext": restricted}
+    ns.apply(job(workers={"podTemplate": {"spec": {"initContainers": [broken]}}}))
+    ns.wait_for_description("cannot run its container prepare")
+
+
 def test_a_wrong_pipeline_gives_the_line_the_step_and_a_suggestion_and_can_be_corrected(ns):
     pipeline = (
         "pipeline:\n  type: chain\n  transforms:\n"

@@ -104,8 +104,7 @@ def test_a_coordinator_that_thaws_after_its_replacement_is_fenced(job, successor
         process.resume()
 
     assert stale.process.wait(120) != 0
-    assert "another coordinator has taken over" in stale.log_file.read_text()
-    assert not stale.report_file.exists()
+    assert "another coordinator has taken over" in stale.report_file.read_text()
     # One commit may have been made, and not yet logged, when it froze.
     assert len(stale.logged("checkpoint committed")) <= len(committed) + 1
     # Until it learns that it is fenced, it may go on staging files, which nobody will publish or remove.

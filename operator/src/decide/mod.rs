@@ -35,6 +35,8 @@ const REFRESH: Duration = Duration::from_secs(60);
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 const LOOK_AGAIN_STALLED: Duration = Duration::from_secs(5);
 
+const LONG_LIFE: Duration = Duration::from_secs(10 * 60);
+
 const REFUSED: &str = "CreateRefused";
 
 #[derive(Debug)]
@@ -74,7 +76,7 @@ pub fn decide<'a>(
     let report = observed.report.as_ref().filter(|_| status.pod_set == before.pod_set);
 
     let problem = workers.problem(&observed.events, now);
-    *writes = writes::clean_up(job, status, &workers, observed);
+    *writes = writes::clean_up(job, status, &workers, observed, now);
     if let Ok(Some(pod_set)) = &plan {
         let remount = problem.as_ref().is_some_and(|problem| problem.reason == pods::MOUNT_FAILED);
         writes.extend(writes::build(pod_set, &workers, observed, remount, now, notices));
@@ -91,7 +93,8 @@ pub fn decide<'a>(
     let verdict = invalid.unwrap_or(run_verdict);
     notices.extend(verdict.notice(before, status));
 
-    let unsettled = !status.is_finished() && workers.running() < workers.desired;
+    let has_pods_leaving = observed.pods.iter().any(|pod| pod.metadata.deletion_timestamp.is_some());
+    let unsettled = has_pods_leaving || !status.is_finished() && workers.running() < workers.desired;
     let look_again = if verdict.health == Health::Stalled { LOOK_AGAIN_STALLED } else { LOOK_AGAIN };
     let refresh = hold_numbers(status, before, &time);
     decision.pod_set = plan.ok().flatten();
@@ -151,7 +154,9 @@ fn count_crashes(status: &mut PipelineJobStatus, workers: &Workers) -> Option<Ve
     let (tally, checkpoints) = (worst.as_ref().map_or(0, |crash| crash.tally), status.checkpoints.unwrap_or(0));
     let crashes = if tally > 0 { status.crashes.get_or_insert_default() } else { status.crashes.as_mut()? };
     if tally > crashes.worst_pod {
-        crashes.in_a_row = if checkpoints > crashes.at_checkpoint { 1 } else { crashes.in_a_row + 1 };
+        // Where no report has ever come, checkpoints are unknown, and a long life has to stand for them.
+        let ran_long = status.checkpoints.is_none() && worst.as_ref().is_some_and(|crash| crash.life() >= LONG_LIFE);
+        crashes.in_a_row = if ran_long || checkpoints > crashes.at_checkpoint { 1 } else { crashes.in_a_row + 1 };
         crashes.at_checkpoint = checkpoints;
     }
     crashes.worst_pod = tally;

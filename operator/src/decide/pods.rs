@@ -116,6 +116,11 @@ pub struct Crash<'a> {
 }
 
 impl Crash<'_> {
+    pub fn life(&self) -> Duration {
+        let times = self.exit.started_at.as_ref().zip(self.exit.finished_at.as_ref());
+        times.map(|(started, finished)| age(started, finished.0)).unwrap_or_default()
+    }
+
     fn is_out_of_memory(&self) -> bool {
         self.exit.reason.as_deref() == Some("OOMKilled")
     }
@@ -215,6 +220,11 @@ fn container_problem(pod: &Pod, events: &[Event]) -> Option<Verdict> {
                 format!("cannot make its container {}", status.name),
                 "Create what is missing, or correct spec.workers",
             ),
+            "CrashLoopBackOff" | "RunContainerError" if !CONTAINERS.contains(&status.name.as_str()) => (
+                "ContainerFailed",
+                format!("cannot run its container {}", status.name),
+                "See that container's log, and correct spec.workers.podTemplate or whatever adds it",
+            ),
             _ => return None,
         };
         Some(stalled(reason, pod, &what, cause, next))
@@ -245,17 +255,23 @@ fn scheduling_problem(pod: &Pod, events: &[Event]) -> Option<Verdict> {
     let scheduler = condition(pod, "PodScheduled").and_then(|condition| condition.message.as_deref());
     let of_claims =
         events.iter().filter(|event| event.involved_object.kind.as_deref() == Some("PersistentVolumeClaim"));
-    let claim = latest(of_claims.filter(|event| event.reason.as_deref() != Some("ProvisioningSucceeded")))
+    let event = latest(of_claims.filter(|event| event.reason.as_deref() != Some("ProvisioningSucceeded")));
+    let claim = event
         .and_then(|event| Some(format!("claim {}: {}", event.involved_object.name.as_ref()?, event.message.as_ref()?)));
+    let is_provisioning =
+        event.is_some_and(|event| matches!(event.reason.as_deref(), Some("Provisioning" | "ExternalProvisioning")));
     // The scheduler says nothing while it waits for a volume to be provisioned.
     let blames_claim =
         scheduler.map_or(claim.is_some(), |said| said.to_lowercase().replace(' ', "").contains("persistentvolume"));
     let scheduler = scheduler.unwrap_or("no scheduler has placed it");
     Some(if blames_claim {
         let next = "Check the claim and the cluster's default StorageClass, or name a store in spec.storage.url";
-        stalled("ClaimUnbound", pod, "waits for a volume", claim.as_deref().unwrap_or(scheduler), next)
+        let verdict = stalled("ClaimUnbound", pod, "waits for a volume", claim.as_deref().unwrap_or(scheduler), next);
+        // A cloud's disk may take a minute, and nobody has to act on that.
+        if is_provisioning { Verdict { health: Health::Starting, ..verdict } } else { verdict }
     } else {
-        let next = "Choose another spec.workers.machineType or fewer workers, or add nodes";
+        let next = "Choose another spec.workers.machineType or fewer workers, or add nodes. Workers share one node \
+                    unless spec.storage.url names a store";
         stalled("Unschedulable", pod, "fits no node", scheduler, next)
     })
 }
@@ -273,6 +289,10 @@ fn node_problem(pod: &Pod, events: &[Event]) -> Option<Verdict> {
     let cause = event.message.as_deref()?;
     Some(if event.reason.as_deref() == Some("FailedCreatePodSandBox") {
         stalled("SandboxFailed", pod, "cannot be set up", cause, "Check the node's runtime and network")
+    } else if event.reason.as_deref() == Some("FailedAttachVolume") {
+        let next =
+            "Workers on several nodes need a ReadWriteMany volume; otherwise hold them on one with a nodeSelector";
+        stalled(MOUNT_FAILED, pod, "cannot attach a volume", cause, next)
     } else {
         stalled(MOUNT_FAILED, pod, "cannot mount a volume", cause, "Create what is missing, or correct spec.workers")
     })

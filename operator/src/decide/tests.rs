@@ -463,12 +463,41 @@ fn a_refusal_stands_between_attempts_and_clears_with_the_first_that_works() {
 }
 
 #[test]
-fn a_claim_grows_with_the_disk_size_and_never_shrinks() {
-    for (gb, grows) in [(26, true), (25, false), (1, false)] {
+fn a_bound_claim_grows_with_the_disk_size_and_never_shrinks() {
+    for (phase, gb, grows) in [("Bound", 26, true), ("Bound", 25, false), ("Bound", 1, false), ("Pending", 26, false)] {
         let mut world = World::running();
+        Arc::make_mut(world.observed.claim.as_mut().unwrap()).status =
+            serde_json::from_value(json!({"phase": phase})).unwrap();
         world.edit(json!({"workers": {"diskSizeGb": gb}}));
-        assert_eq!(world.decide().writes.contains(&Write::GrowClaim), grows, "{gb}");
+        assert_eq!(world.decide().writes.contains(&Write::GrowClaim), grows, "{phase} {gb}");
     }
+}
+
+#[test]
+fn a_finished_jobs_pod_on_a_lost_node_is_forced_once_it_has_overstayed() {
+    let mut world = World::running();
+    world.pod(1).metadata.deletion_timestamp = Some(Time(world.now));
+    world.end(JobState::Succeeded);
+    world.settle();
+    assert!(world.observed.pods.len() == 1 && world.decide().again.is_some());
+    world.wait(11);
+    assert!(world.observed.pods.is_empty());
+}
+
+#[test]
+fn a_volume_that_is_being_provisioned_does_not_stall_the_job() {
+    let mut world = World::pending();
+    let event = json!({"metadata": {}, "involvedObject": {"kind": "PersistentVolumeClaim", "name": "c"}, "reason": "Provisioning", "message": "soon"});
+    world.observed.events = vec![serde_json::from_value(event).unwrap()];
+    world.wait(30);
+    assert_eq!(world.summary(), "Pending ClaimUnbound Reconciling");
+}
+
+/// A change here would make an upgraded operator run every finished job again.
+#[test]
+fn the_digests_of_a_spec_stay_the_same() {
+    let World { status, .. } = World::pending();
+    assert_eq!([status.run_hash.unwrap(), status.pod_set_hash.unwrap()], ["968815ab1d266411", "0683a9eeb5bf9a0a"]);
 }
 
 #[test]

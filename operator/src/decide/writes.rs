@@ -15,8 +15,8 @@ use crate::render::PodSet;
 
 /// A pod that ends younger than this waits, so that a node that rejects every pod causes no storm of them.
 const MIN_LIFE: Duration = Duration::from_secs(5);
-/// A pod that outstays its grace period by this much is on a node that is lost. Should it still be running, the
-/// checkpoint protocol fences it off.
+/// A pod that outstays its grace period by this much is on a node that is lost. Should it still be running, a later pod
+/// of its run fences it off.
 const OVERSTAY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,13 +35,26 @@ pub enum Write {
     CreatePod(i32),
 }
 
-/// Removes earlier pod sets and, once the job has finished, the last one.
-pub fn clean_up(job: &Job, status: &PipelineJobStatus, workers: &Workers, observed: &Observed) -> Vec<Write> {
+/// Removes earlier pod sets and, once the job has finished, the last one. A pod on a lost node goes by force, or it
+/// would keep its name, and tie the others to that node.
+pub fn clean_up(
+    job: &Job,
+    status: &PipelineJobStatus,
+    workers: &Workers,
+    observed: &Observed,
+    now: Timestamp,
+) -> Vec<Write> {
     let config = status.pod_set.filter(|_| !status.is_finished()).map(|pod_set| job.config_name(pod_set));
     let unwanted = observed.pods.iter().filter(|pod| config.is_none() || !workers.contains(pod));
     let pods = unwanted.filter(|pod| pod.metadata.deletion_timestamp.is_none()).map(|pod| delete(pod, false));
     let configs = observed.config_maps.iter().filter(|&name| Some(name) != config.as_ref());
-    pods.chain(configs.cloned().map(Write::DeleteConfigMap)).collect()
+    let has_overstayed = |pod: &Pod| {
+        let is_forced = pod.metadata.deletion_grace_period_seconds == Some(0);
+        !is_forced
+            && pod.metadata.deletion_timestamp.as_ref().is_some_and(|deadline| pods::age(deadline, now) >= OVERSTAY)
+    };
+    let lost = observed.pods.iter().filter(|pod| has_overstayed(pod)).map(|pod| delete(pod, true));
+    pods.chain(lost).chain(configs.cloned().map(Write::DeleteConfigMap)).collect()
 }
 
 /// Makes what the current pod set lacks, and clears away pods that will not run again.
@@ -54,24 +67,21 @@ pub fn build(
     notices: &mut Vec<Notice>,
 ) -> Vec<Write> {
     let mut writes = Vec::new();
-    for pod in workers.iter() {
+    for pod in workers.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()) {
         let old_enough = pod.metadata.creation_timestamp.as_ref().is_none_or(|made| pods::age(made, now) >= MIN_LIFE);
         let other_image = pod_set.graph_image.as_ref().is_some_and(|pinned| pods::has_other_image(pod, pinned));
         let ended = pods::cause_of_death(pod).filter(|_| old_enough);
-        if let Some(deadline) = &pod.metadata.deletion_timestamp {
-            let forced = pod.metadata.deletion_grace_period_seconds == Some(0);
-            writes.extend((!forced && pods::age(deadline, now) >= OVERSTAY).then(|| delete(pod, true)));
-        } else if let Some(cause) = ended.or(other_image.then_some("its graph image differs from worker 0's")) {
+        if let Some(cause) = ended.or(other_image.then_some("its graph image differs from worker 0's")) {
             notices.push(Notice::new(true, "PodReplaced", format!("Pod {} is replaced: {cause}", pod.name_any())));
             writes.push(delete(pod, false));
         }
     }
-    let lacks_pods = workers.missing().next().is_some();
     if pod_set.storage.claim_name.is_some() {
         match &observed.claim {
             None => writes.push(Write::CreateClaim),
-            // Ahead of the pods, so that a claim that cannot grow stalls the job and says why.
-            Some(claim) if lacks_pods && gibibytes(claim).is_some_and(|size| size < pod_set.claim_gb().into()) => {
+            // Ahead of the pods, so that a claim that cannot grow stalls the job and says why. Only a bound claim can,
+            // and binding may wait for those pods.
+            Some(claim) if is_bound(claim) && gibibytes(claim).is_some_and(|size| size < pod_set.claim_gb().into()) => {
                 writes.push(Write::GrowClaim);
             }
             Some(_) => {}
@@ -87,6 +97,10 @@ pub fn build(
 
 fn delete(pod: &Pod, force: bool) -> Write {
     Write::DeletePod { name: pod.name_any(), uid: pod.uid(), force }
+}
+
+fn is_bound(claim: &PersistentVolumeClaim) -> bool {
+    claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound"))
 }
 
 /// The API server writes 1024Gi back as 1Ti.

@@ -39,12 +39,17 @@ pub struct WorkerArgs {
     /// The address to listen on, at which the other workers reach this one
     #[arg(long, value_name = "IP")]
     address: IpAddr,
-    /// Where worker 0 writes its last report
+    /// Where worker 0 writes its last report, and any worker the error that ends it
     #[arg(long, value_name = "FILE", default_value = "/dev/termination-log")]
     termination_log: PathBuf,
 }
 
+/// A failed job's pods are deleted with their logs, so an error is left where the operator finds it.
 pub async fn work(args: WorkerArgs) -> anyhow::Result<()> {
+    work_until_end(&args).await.inspect_err(|error| drop(std::fs::write(&args.termination_log, format!("{error:#}"))))
+}
+
+async fn work_until_end(args: &WorkerArgs) -> anyhow::Result<()> {
     let config = std::fs::read(&args.config).with_context(|| format!("cannot read {}", args.config.display()))?;
     let config: WorkerConfig = serde_json::from_slice(&config).with_context(|| args.config.display().to_string())?;
     ensure!(args.index < config.workers, "--index must be below the number of workers, {}", config.workers);
