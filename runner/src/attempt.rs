@@ -68,11 +68,14 @@ pub async fn run(AttemptArgs { seat }: AttemptArgs) -> anyhow::Result<()> {
     let (sender, mut events) = unbounded_channel();
     let (threads, lockstep) = (start.threads, graph.test_events().is_some());
     let fn_api = if start.is_portable { Some(serve_fn_api(&start, seat.host, artifacts).await?) } else { None };
+    let stages = start.checkpoint.stages.iter();
+    let watermarks = stages.filter_map(|(name, stage)| Some((name.clone(), stage.state.watermark?))).collect();
     let build = {
         let fn_api = fn_api.clone();
         move |share| lower(&graph, &Thread { start: &start, store: &store, share }, fn_api.as_ref())
     };
-    let dataflow = Dataflow::start(peers, threads, lockstep, build, sender).context("cannot start the dataflow")?;
+    let dataflow =
+        Dataflow::start(peers, threads, lockstep, watermarks, build, sender).context("cannot start the dataflow")?;
     loop {
         tokio::select! {
             Some(event) = events.recv() => coordinator.send(translate(event)),

@@ -1,6 +1,7 @@
 """The attempt's process is killed, with its harnesses, after a checkpoint that holds part of the input."""
 
 import time
+import uuid
 from collections import defaultdict
 from unittest import mock
 
@@ -110,3 +111,45 @@ def test_a_kill_loses_and_doubles_nothing(service, tmp_path, journal, point):
     [counter] = job.metrics().query(beam.metrics.MetricsFilter().with_name("lines"))["counters"]
     assert counter.committed == LINES
     assert len(starts.read()) == 1, "the job began again, and did not resume"
+
+
+def test_stored_input_waits_for_its_side_input_again_after_a_kill(service, tmp_path, journal):
+    out, started, killed = tmp_path / "out", journal("started"), tmp_path / "killed"
+
+    def add(n, side):
+        started.note(n)
+        if not killed.exists():
+            time.sleep(0.2)
+        return n + sum(side)
+
+    pipeline = service.pipeline(processes=True)
+    side = beam.pvalue.AsList(pipeline | "Side" >> beam.Create([1000, 2000, 3000]))
+    pipeline | beam.Create(range(1000)) | beam.Map(add, side) | beam.io.WriteToText(str(out))
+    job = pipeline.run()
+    service.wait_until(job, started.read, "the step to start")
+    service.wait_for_checkpoint(job)
+    service.kill_attempt()
+    killed.touch()
+    job.wait_until_finish()
+
+    assert sorted(map(int, read_shards(out))) == list(range(6000, 7000))
+
+
+def test_a_group_that_has_been_seen_comes_again_unchanged_after_a_kill(service, journal, seen):
+    """Beam's WriteToFiles renames the temporary files of a group, and relies on this."""
+    trap = Trap(journal("trap"), "grouped")
+
+    def publish(group):
+        seen.note(sorted(group[1]))
+        trap.at("grouped")
+
+    pipeline = service.pipeline(processes=True)
+    names = pipeline | beam.Impulse() | beam.FlatMap(lambda _: [("files", uuid.uuid4().hex) for _ in range(3)])
+    names | beam.GroupByKey() | beam.Map(publish)
+    job = pipeline.run()
+    service.wait_until(job, trap.journal.read, "the group")
+    service.kill_attempt()
+    job.wait_until_finish()
+
+    before, after = seen.read()
+    assert before == after

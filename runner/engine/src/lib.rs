@@ -20,7 +20,7 @@ use timely::communication::allocator::{AllocatorBuilder, ProcessBuilder};
 use timely::communication::{Hooks, WorkerGuards};
 use timely::{WorkerConfig, execute::execute_from};
 use tokio::sync::mpsc::UnboundedSender;
-use weirline_model::{Counts, Node, Share, Snapshot, StageError};
+use weirline_model::{Counts, Node, Share, Snapshot, StageError, Timestamp};
 
 pub use connection::Connection;
 
@@ -53,10 +53,14 @@ pub enum Event {
     },
 }
 
+/// Those of a restored checkpoint, by the names of nodes.
+pub type Watermarks = std::collections::BTreeMap<String, Timestamp>;
+
 /// What the owner of a dataflow tells its threads.
 #[derive(Default)]
 struct Signals {
     lockstep: bool,
+    watermarks: Watermarks,
     barriers: AtomicU64,
     committed: AtomicU64,
 }
@@ -74,6 +78,7 @@ impl Dataflow {
         peers: Vec<Option<Connection>>,
         threads: usize,
         lockstep: bool,
+        watermarks: Watermarks,
         build: impl Fn(Share) -> Vec<Node> + Send + Sync + 'static,
         events: UnboundedSender<Event>,
     ) -> io::Result<Self> {
@@ -84,7 +89,7 @@ impl Dataflow {
         let (builders, network) =
             initialize_networking_from_sockets(local, sockets.collect(), process, threads, hooks)?;
 
-        let signals = Arc::new(Signals { lockstep, ..Signals::default() });
+        let signals = Arc::new(Signals { lockstep, watermarks, ..Signals::default() });
         let (runtime, shared) = (tokio::runtime::Handle::current(), Arc::clone(&signals));
         let builders = builders.into_iter().map(AllocatorBuilder::Tcp).collect();
         let guards: WorkerGuards<()> =

@@ -37,7 +37,6 @@ pub(crate) struct Bound {
 }
 
 impl Bound {
-    const START: Self = Self { tick: Tick(0), watermark: Timestamp::MIN };
     const END: Self = Self { tick: Tick(u64::MAX), watermark: Timestamp::MAX };
 
     pub fn of<'a>(times: impl IntoIterator<Item = &'a Time>) -> Self {
@@ -67,10 +66,11 @@ pub(crate) struct Handle {
     pub activator: Activator,
 }
 
-/// Adds a node's operator. A sink gets one output that carries nothing, so that the probe can follow it.
+/// Adds a node's operator, whose output starts at `watermark`. A sink gets one output that carries nothing, so that the probe can follow it.
 pub(crate) fn build<'scope>(
     scope: Scope<'scope, Time>,
     node: Node,
+    watermark: Timestamp,
     inputs: Vec<Edge<'scope>>,
     clock: Rc<Cell<Clock>>,
 ) -> (Handle, Vec<Edge<'scope>>) {
@@ -95,7 +95,7 @@ pub(crate) fn build<'scope>(
         bounded: node.bounded,
         barrier: Rc::default(),
         queue: VecDeque::new(),
-        time: Bound::START,
+        time: Bound { tick: Tick(0), watermark },
         waker,
         outbox,
     };
@@ -265,7 +265,8 @@ impl Driver {
             outbox.counts.outputs[port] += batch.len() as u64;
             emit(port, batch);
         }
-        if let Some(snapshot) = snapshot {
+        if let Some(mut snapshot) = snapshot {
+            snapshot.watermark.get_or_insert(self.time.watermark);
             outbox.wants_checkpoint = false;
             outbox.snapshot = Some((outbox.counts.clone(), snapshot));
             self.time.tick = Tick::first_of(self.time.tick.epoch() + 1);

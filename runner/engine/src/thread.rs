@@ -13,7 +13,7 @@ use weirline_model::{Node, Timestamp};
 
 use crate::clock::{Clock, TICK};
 use crate::operator::{self, Bound, Edge, Handle, Time};
-use crate::{Event, Signals};
+use crate::{Event, Signals, Watermarks};
 
 const COUNTS_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -22,7 +22,7 @@ pub(crate) fn run(worker: &mut Worker, nodes: Vec<Node>, signals: &Signals, even
     let send = |event| drop(events.send(event));
     let clock = Rc::new(Cell::new(Clock::new(Instant::now(), signals.lockstep)));
     let probe = ProbeHandle::new();
-    let operators = build(worker, nodes, &clock, &probe);
+    let operators = build(worker, nodes, &signals.watermarks, &clock, &probe);
     let (mut counted_at, mut started, mut finished) = (Instant::now(), false, false);
     let mut asked = None;
     loop {
@@ -82,7 +82,13 @@ fn records_read(operators: &[Handle]) -> u64 {
 }
 
 /// Ticks and watermarks flow downstream, so the probe needs to watch only the nodes that nothing consumes.
-fn build(worker: &mut Worker, nodes: Vec<Node>, clock: &Rc<Cell<Clock>>, probe: &ProbeHandle<Time>) -> Vec<Handle> {
+fn build(
+    worker: &mut Worker,
+    nodes: Vec<Node>,
+    watermarks: &Watermarks,
+    clock: &Rc<Cell<Clock>>,
+    probe: &ProbeHandle<Time>,
+) -> Vec<Handle> {
     let consumed: Vec<usize> = nodes.iter().flat_map(|node| &node.inputs).map(|(node, _)| *node).collect();
     worker.dataflow::<u64, _, _>(|outer| {
         outer.iterative::<i64, _, _>(|scope| {
@@ -90,7 +96,8 @@ fn build(worker: &mut Worker, nodes: Vec<Node>, clock: &Rc<Cell<Clock>>, probe: 
             let mut handles = Vec::new();
             for (index, node) in nodes.into_iter().enumerate() {
                 let inputs = node.inputs.iter().map(|&(node, output)| outputs[node][output].clone()).collect();
-                let (handle, edges) = operator::build(scope, node, inputs, Rc::clone(clock));
+                let watermark = watermarks.get(&node.name).copied().unwrap_or(Timestamp::MIN);
+                let (handle, edges) = operator::build(scope, node, watermark, inputs, Rc::clone(clock));
                 if !consumed.contains(&index) {
                     edges[0].clone().probe_with(probe);
                 }

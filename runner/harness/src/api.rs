@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::join_all;
-use tokio::net::TcpListener;
+use futures::TryStreamExt;
+use futures::future::{join_all, ready};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tonic::transport::Server;
@@ -36,6 +37,9 @@ pub trait Launcher: Send + Sync {
         worker_id: &str,
         endpoint: &str,
     ) -> Result<Box<dyn Running>, String>;
+
+    /// Whether a connection to the Fn API may be one of its harnesses'.
+    fn admits(&self, socket: &TcpStream) -> bool;
 }
 
 #[async_trait]
@@ -53,7 +57,7 @@ pub struct FnApi(pub(crate) Arc<Registry>);
 pub(crate) struct Registry {
     launcher: Arc<dyn Launcher>,
     pub endpoint: String,
-    /// By worker id. An id cannot be guessed, which is what keeps other users of the machine out.
+    /// By worker id. An id cannot be guessed.
     harnesses: Mutex<HashMap<String, Arc<Harness>>>,
     /// By the id of the descriptor.
     stages: Mutex<HashMap<String, Registered>>,
@@ -76,12 +80,13 @@ impl FnApi {
         let listener = TcpListener::bind(("127.0.0.1", 0)).await?;
         let endpoint = listener.local_addr()?.to_string();
         let (harnesses, stages, seats) = Default::default();
-        let api = Self(Arc::new(Registry { launcher, endpoint, harnesses, stages, seats }));
+        let api = Self(Arc::new(Registry { launcher: Arc::clone(&launcher), endpoint, harnesses, stages, seats }));
+        let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
         let server = Server::builder()
             .http2_keepalive_interval(Some(PING_INTERVAL))
             .http2_keepalive_timeout(Some(PING_DEADLINE))
             .add_routes(services::add_to(routes, &api))
-            .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
+            .serve_with_incoming(incoming.try_filter(move |socket| ready(launcher.admits(socket))));
         tokio::spawn(async {
             if let Err(error) = server.await {
                 tracing::error!("the Fn API stopped: {error}");

@@ -149,7 +149,8 @@ pub(crate) async fn run(
                     .iter()
                     .fold(done.taken, |taken, at| taken.min(at.first_residual_element as usize));
                 // Once a restriction has been cut, or the SDK will stop after this element, asking again gains nothing.
-                can_split = split.residual_roots.is_empty() && matches!(stage.kind, StageKind::Splittable);
+                can_split = split.residual_roots.is_empty()
+                    && (split.channel_splits.is_empty() || matches!(stage.kind, StageKind::Splittable));
                 done.residuals.extend(split.residual_roots);
                 awaited -= 1;
             }

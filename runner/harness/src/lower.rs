@@ -46,7 +46,7 @@ pub fn lower(
             let grouper =
                 Grouper { input, output, merge_windows: merge_windows.as_ref().map(|sdk| lowering.processor(sdk)) };
             match is_bounded {
-                true => (routed, true, Box::new(BoundedGroupByKey { grouper, state })),
+                true => (routed, true, Box::new(BoundedGroupByKey::new(grouper, state))),
                 false => (
                     routed,
                     true,

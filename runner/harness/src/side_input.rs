@@ -90,10 +90,22 @@ impl View {
         }
     }
 
+    fn is_ready_window_by_window(&self) -> bool {
+        !self.encoding.bounded && self.encoding.window != WindowCoder::Global
+    }
+
+    pub fn holds_everything_back(&self) -> bool {
+        !self.is_ready_window_by_window() && !self.is_ready_for(&Window::Global)
+    }
+
+    /// After a restore, a view is empty until its elements have been sent again.
+    pub fn is_filled(&self) -> bool {
+        if self.is_ready_window_by_window() { self.watermark > Timestamp::MIN } else { !self.holds_everything_back() }
+    }
+
     /// Changes whenever [`Self::is_ready_for`] may have.
     pub fn readiness(&self) -> Readiness {
-        let follows_watermark = !self.encoding.bounded && self.encoding.window != WindowCoder::Global;
-        (follows_watermark.then_some(self.watermark), self.is_ready_for(&Window::Global))
+        (self.is_ready_window_by_window().then_some(self.watermark), self.is_ready_for(&Window::Global))
     }
 
     pub fn get(&self, mut window: &[u8], query: Query, token: &[u8]) -> Result<StateGetResponse, StageError> {

@@ -62,7 +62,7 @@ impl Timers {
         self.settings.iter()
     }
 
-    /// The earliest timer that is due of each key. It may set or clear the key's others, so they must wait for it.
+    /// The earliest timer that is due of each key and window. It may set or clear their others, which so must wait.
     ///
     /// At the end of the input every timer is due: a batch job does not wait for the clock.
     pub fn due(&self, now: Times, limit: usize) -> Vec<(TimerId, TimerSetting)> {
@@ -74,7 +74,10 @@ impl Timers {
 
         let mut keys = HashSet::new();
         let candidates = on_the_clock.take(limit).chain(event).chain(cut_short.take(limit)).chain(expirations);
-        candidates.filter(|(_, id)| keys.insert(&id.key)).map(|(_, id)| (id.clone(), self.settings[id])).collect()
+        candidates
+            .filter(|(_, id)| keys.insert((&id.key, &id.window)))
+            .map(|(_, id)| (id.clone(), self.settings[id]))
+            .collect()
     }
 }
 

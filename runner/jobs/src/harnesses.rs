@@ -1,9 +1,11 @@
 //! Starts the harnesses of one worker, in whichever environment a stage names.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 use tonic::service::Routes;
 use weirline_harness::{FnApi, Launcher, Running};
@@ -13,6 +15,7 @@ use weirline_proto::fn_api::ProvisionInfo;
 use weirline_proto::fn_api::provision_service_server::ProvisionServiceServer;
 use weirline_proto::job_api::artifact_retrieval_service_server::ArtifactRetrievalServiceServer;
 
+use crate::peer::Peer;
 use crate::pool::Pooled;
 use crate::{ArtifactStore, Host, Submission, artifacts, descriptor, lock, options};
 
@@ -42,6 +45,7 @@ pub struct Harnesses {
     pub(crate) artifacts: ArtifactStore,
     host: Host,
     threads: usize,
+    has_processes: AtomicBool,
     /// By worker id.
     pub(crate) provisions: Mutex<HashMap<String, ProvisionInfo>>,
     /// A job has one image, which is prepared once.
@@ -57,8 +61,8 @@ impl Harnesses {
         host: Host,
         threads: usize,
     ) -> Self {
-        let (provisions, image) = Default::default();
-        Self { job_id, submission, command, artifacts, host, threads, provisions, image }
+        let (has_processes, provisions, image) = Default::default();
+        Self { job_id, submission, command, artifacts, host, threads, has_processes, provisions, image }
     }
 
     pub async fn serve(self) -> std::io::Result<FnApi> {
@@ -117,6 +121,12 @@ impl Harnesses {
 
 #[async_trait::async_trait]
 impl Launcher for Harnesses {
+    /// A process's worker id is on its command line, where every user of a shared machine can read it.
+    fn admits(&self, socket: &TcpStream) -> bool {
+        let is_exposed = matches!(self.host, Host::Local { .. }) && self.has_processes.load(Ordering::Relaxed);
+        !is_exposed || Peer::at(socket).is_same_user() != Some(false)
+    }
+
     async fn launch(
         &self,
         environment: &Environment,
@@ -125,6 +135,7 @@ impl Launcher for Harnesses {
     ) -> Result<Box<dyn Running>, String> {
         let worker = Worker { id: worker_id.into(), endpoint: endpoint.into() };
         self.provision(environment, &worker);
+        self.has_processes.fetch_or(!matches!(environment.kind, EnvironmentKind::External { .. }), Ordering::Relaxed);
         let task = match &environment.kind {
             EnvironmentKind::External { endpoint, parameters } => {
                 return Ok(Box::new(Pooled::start(endpoint, parameters, worker).await?));

@@ -13,6 +13,10 @@ impl Peer {
         Self { ends: request.remote_addr().zip(request.local_addr()) }
     }
 
+    pub(crate) fn at(socket: &tokio::net::TcpStream) -> Self {
+        Self { ends: socket.peer_addr().ok().zip(socket.local_addr().ok()) }
+    }
+
     /// Whether it is the user who runs this process. Only Linux tells.
     pub fn is_same_user(&self) -> Option<bool> {
         let (me, (SocketAddr::V4(peer), SocketAddr::V4(local))) =

@@ -8,7 +8,7 @@ use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Batch, KeyGroup, Share, StageError};
+use crate::{Batch, KeyGroup, Share, StageError, Timestamp};
 
 pub type Batches = BoxStream<'static, Result<Batch, StageError>>;
 
@@ -60,6 +60,8 @@ pub trait State {
 pub struct Snapshot {
     pub values: BTreeMap<KeyGroup, Value>,
     pub runs: Vec<Run>,
+    /// Where the stage's output watermark resumes, so that it never goes back. The engine fills it in if the stage has not.
+    pub watermark: Option<Timestamp>,
 }
 
 /// An immutable file of rows sorted by key group, of which those in `key_groups` are still in their bags.
@@ -74,6 +76,7 @@ impl Snapshot {
     pub fn extend(&mut self, other: Self) {
         self.values.extend(other.values);
         self.runs.extend(other.runs);
+        self.watermark = self.watermark.into_iter().chain(other.watermark).min();
     }
 
     /// The part that belongs to some key groups. Runs move by reference.
@@ -85,6 +88,7 @@ impl Snapshot {
         Self {
             values: self.values.range(groups.clone()).map(|(group, value)| (*group, value.clone())).collect(),
             runs: self.runs.iter().map(narrow).filter(|run| !run.key_groups.is_empty()).collect(),
+            watermark: self.watermark,
         }
     }
 }

@@ -38,7 +38,7 @@ pub struct KeyedState {
 impl KeyedState {
     /// Takes this thread's `key_groups` out of the stage's `snapshot`.
     pub fn restore(store: JobStore, attempt: u64, key_groups: Range<KeyGroup>, snapshot: &Snapshot) -> Self {
-        let Snapshot { values, runs } = snapshot.restrict(key_groups.clone());
+        let Snapshot { values, runs, .. } = snapshot.restrict(key_groups.clone());
         Self {
             store,
             next_run: RunName { attempt, epoch: 0 },
@@ -201,7 +201,7 @@ impl State for KeyedState {
         self.finish_upload().await?;
         self.next_run.epoch += 1;
         let runs = self.unopened.iter().chain(self.runs.iter().map(|(run, _)| run)).cloned().collect();
-        Ok(Snapshot { values: self.values.clone(), runs })
+        Ok(Snapshot { values: self.values.clone(), runs, watermark: None })
     }
 }
 

@@ -1,6 +1,7 @@
 //! GroupByKey, after the exchange.
 //!
-//! Bounded input waits in bags, which may outgrow memory, and is grouped a few key groups at a time at its end.
+//! Bounded input waits in bags, which may outgrow memory, and is grouped a few key groups at a time once a
+//! committed checkpoint holds all of it. Beam's `WriteToFiles` counts on that when it renames a group's files.
 //! Unbounded input is grouped in memory as it comes, and all of that is stored at each barrier.
 
 use std::sync::Arc;
@@ -65,8 +66,17 @@ impl Grouper {
 }
 
 pub(crate) struct BoundedGroupByKey {
-    pub grouper: Grouper,
-    pub state: Box<dyn State>,
+    grouper: Grouper,
+    state: Box<dyn State>,
+    barriers: u64,
+    /// Once the input has ended, the number of commits that it needs.
+    needs: Option<u64>,
+}
+
+impl BoundedGroupByKey {
+    pub fn new(grouper: Grouper, state: Box<dyn State>) -> Self {
+        Self { grouper, state, barriers: 0, needs: None }
+    }
 }
 
 #[async_trait(?Send)]
@@ -80,10 +90,20 @@ impl Stage for BoundedGroupByKey {
     }
 
     fn is_ready(&self, now: Now) -> bool {
-        now.watermark > Timestamp::END_OF_GLOBAL_WINDOW && !self.state.bags_are_empty()
+        let has_work = self.needs.is_none_or(|needs| needs <= now.committed);
+        now.watermark > Timestamp::END_OF_GLOBAL_WINDOW && has_work && !self.state.bags_are_empty()
     }
 
-    async fn produce(&mut self, _: Now, output: &mut Output) -> Result<(), StageError> {
+    fn wants_checkpoint(&self, _: Now) -> bool {
+        self.needs > Some(self.barriers)
+    }
+
+    async fn produce(&mut self, now: Now, output: &mut Output) -> Result<(), StageError> {
+        // A job in lockstep never resumes, and so does not wait.
+        if self.needs.is_none() && now.step.is_none() {
+            self.needs = Some(self.barriers + 1);
+            return Ok(());
+        }
         let before = Times { watermark: Timestamp::MIN, processing: Timestamp(0) };
         let mut grouping = self.grouper.new_grouping();
         let mut batches = self.state.take_bags(FIRING_BYTES).await?;
@@ -95,6 +115,7 @@ impl Stage for BoundedGroupByKey {
     }
 
     async fn checkpoint(&mut self, _: &mut Output) -> Result<Snapshot, StageError> {
+        self.barriers += 1;
         self.state.snapshot().await
     }
 }

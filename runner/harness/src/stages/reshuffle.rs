@@ -57,11 +57,13 @@ impl Stage for Reshuffle {
         is_urgent && self.holds.back().is_some_and(|(needs, _)| *needs > self.barriers)
     }
 
-    async fn produce(&mut self, now: Now, output: &mut Output) -> Result<(), StageError> {
-        let batches: Vec<_> = self.state.take_committed(now.committed, RELEASE_BYTES).await?.try_collect().await?;
+    async fn produce(&mut self, _: Now, output: &mut Output) -> Result<(), StageError> {
+        // The oldest go first, or later checkpoints could keep them, and so the watermark, waiting for ever.
+        let Some(&(oldest, _)) = self.holds.front() else { return Ok(()) };
+        let batches: Vec<_> = self.state.take_committed(oldest, RELEASE_BYTES).await?.try_collect().await?;
         elements::coalesce(batches)?.into_iter().for_each(|batch| output.emit(0, batch));
-        if !self.state.has_committed(now.committed) {
-            self.holds.retain(|(needs, _)| *needs > now.committed);
+        if !self.state.has_committed(oldest) {
+            self.holds.pop_front();
         }
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! A fused stage that runs in an SDK, one bundle at a time.
 //!
 //! A bundle's output, state, timers and metrics take effect together, once it has succeeded. At a barrier no bundle is
-//! running: ordinary input has all been processed, and the restrictions of a splittable DoFn are stored.
+//! running, and the input that is left is stored. A stateful stage first processes all of its own, so that it has only
+//! state by key to store.
 
 use std::sync::Arc;
 
@@ -27,6 +28,9 @@ use crate::processing_time::ProcessingTime;
 use crate::processor::Processor;
 use crate::side_input::SharedView;
 
+/// The SDK keeps an instance of the DoFns for each bundle that waits to be finalized.
+const MAX_UNFINALIZED: usize = 8;
+
 pub(crate) struct Sdk {
     processor: Processor,
     outputs: Vec<Arc<Encoding>>,
@@ -42,6 +46,8 @@ pub(crate) struct Sdk {
     state: Box<dyn State>,
     is_restored: bool,
     has_changed: bool,
+    /// Whether the last bundle was split before it had started on its first element.
+    was_fruitless: bool,
 }
 
 impl Sdk {
@@ -73,6 +79,7 @@ impl Sdk {
             is_restored: state.bags_are_empty(),
             state,
             has_changed: false,
+            was_fruitless: false,
         }
     }
 
@@ -94,21 +101,26 @@ impl Sdk {
         Ok(())
     }
 
+    fn has_side_inputs(&self) -> bool {
+        self.served.side_inputs.iter().all(|(_, view)| view.borrow().is_filled())
+    }
+
     /// While bounded input is still coming, it pays to wait for a whole bundle.
     fn has_elements_due(&self, now: Now) -> bool {
         let may_wait =
             self.is_bounded && now.watermark == Timestamp::MIN && now.step.is_none() && !self.is_splittable();
-        if may_wait { self.pending.bytes() >= BUNDLE_BYTES } else { self.pending.has_due() }
+        self.has_side_inputs() && if may_wait { self.pending.bytes() >= BUNDLE_BYTES } else { self.pending.has_due() }
     }
 
     fn has_timers_due(&self, now: Now) -> bool {
-        self.served.stateful.as_ref().is_some_and(|stateful| stateful.has_due_timers(now))
+        self.has_side_inputs() && self.served.stateful.as_ref().is_some_and(|stateful| stateful.has_due_timers(now))
     }
 
     async fn process_elements(&mut self, output: &mut Output) -> Result<(), StageError> {
         let parts = self.pending.take();
         let input = Input { elements: parts.iter().map(|part| part.elements.clone()).collect(), timers: Vec::new() };
         let taken = self.run(&input, pending::hold_of(&parts), output).await?;
+        self.was_fruitless = taken == 0;
         self.pending.put_back(parts, taken);
         Ok(())
     }
@@ -116,13 +128,13 @@ impl Sdk {
     /// Returns how many of the elements were taken on.
     async fn run(&mut self, input: &Input, hold: Timestamp, output: &mut Output) -> Result<usize, StageError> {
         // Unbounded output is wanted soon. Bounded output can wait, but a checkpoint cannot.
-        let is_in_the_way = || !self.is_bounded || output.barrier_is_waiting();
+        let is_in_the_way = || !self.was_fruitless && (!self.is_bounded || output.barrier_is_waiting());
         let completed = self.processor.run(input, &mut self.served, &is_in_the_way).await?;
         for (port, (stream, encoding)) in completed.outputs.into_iter().zip(&self.outputs).enumerate() {
             elements::split(stream, encoding)?.into_iter().for_each(|batch| output.emit(port, batch));
         }
         if let Some(stateful) = &mut self.served.stateful {
-            stateful.commit(&completed.timers, &input.timers, self.last_seen)?;
+            stateful.commit(&completed.timers, self.last_seen)?;
         }
         completed.residuals.into_iter().for_each(|residual| self.pending.push_residual(residual, hold));
         self.metrics.add(completed.metrics);
@@ -175,7 +187,7 @@ impl Stage for Sdk {
         }
         self.pending.push(elements);
         // Working here, and not in `produce`, is what slows the stages upstream.
-        while !self.is_splittable() && self.pending.bytes() >= 2 * BUNDLE_BYTES {
+        if self.pending.bytes() >= 2 * BUNDLE_BYTES && self.pending.has_due() {
             self.process_elements(output).await?;
         }
         Ok(())
@@ -195,15 +207,19 @@ impl Stage for Sdk {
 
     fn wants_checkpoint(&self, now: Now) -> bool {
         let is_done = now.watermark > Timestamp::END_OF_GLOBAL_WINDOW && self.pending.is_empty();
-        is_done && self.unfinalized.iter().any(|(needs, ..)| *needs > self.barriers)
+        let waiting = self.unfinalized.iter().filter(|(needs, ..)| *needs > self.barriers).count();
+        waiting >= if is_done { 1 } else { MAX_UNFINALIZED }
     }
 
     async fn produce(&mut self, now: Now, output: &mut Output) -> Result<(), StageError> {
         self.begin(now).await?;
         self.finalize(now).await;
-        // Timers come after the elements that were there before the watermark passed them.
-        if self.has_elements_due(now) || self.has_timers_due(now) && !self.pending.is_empty() {
-            return self.process_elements(output).await;
+        if !self.has_timers_due(now) {
+            return if self.has_elements_due(now) { self.process_elements(output).await } else { Ok(()) };
+        }
+        // Timers come after the elements that were there before the watermark passed them, and before any later ones.
+        while !self.pending.is_empty() {
+            self.process_elements(output).await?;
         }
         if let Some(stateful) = self.served.stateful.as_mut().filter(|stateful| stateful.has_due_timers(now)) {
             let input = Input { elements: Vec::new(), timers: stateful.take_due_timers(now) };
@@ -213,7 +229,7 @@ impl Stage for Sdk {
     }
 
     async fn checkpoint(&mut self, output: &mut Output) -> Result<Snapshot, StageError> {
-        while !self.is_splittable() && !self.pending.is_empty() {
+        while self.served.stateful.is_some() && !self.pending.is_empty() {
             self.process_elements(output).await?;
         }
         if std::mem::take(&mut self.has_changed) {

@@ -1,7 +1,8 @@
 //! Takes a side input to every thread.
 //!
 //! Each element is stored once, where it was made, and stays for the rest of the job. Once a checkpoint holds it, it is
-//! sent to every thread's view. The views are not stored: after a restore, all elements are sent again.
+//! sent to every thread's view. The views are not stored: after a restore, the watermark starts over and
+//! all elements are sent again.
 //!
 //! The watermark waits for a checkpoint too. An SDK sink uses a side input that stays empty to run one step after
 //! another, and the first, which deletes old output, must never run again once the second has published.
@@ -65,7 +66,9 @@ impl Stage for Broadcast {
     }
 
     fn is_ready(&self, now: Now) -> bool {
-        self.seen < now.watermark || self.unsent.front().is_some_and(|(needs, _)| *needs <= now.committed)
+        !self.is_restored
+            || self.seen < now.watermark
+            || self.unsent.front().is_some_and(|(needs, _)| *needs <= now.committed)
     }
 
     /// While the watermark has not moved, as that of bounded input does not, the periodic checkpoints will do.
@@ -92,7 +95,7 @@ impl Stage for Broadcast {
 
     async fn checkpoint(&mut self, _: &mut Output) -> Result<Snapshot, StageError> {
         self.barriers += 1;
-        self.state.snapshot().await
+        Ok(Snapshot { watermark: Some(Timestamp::MIN), ..self.state.snapshot().await? })
     }
 }
 

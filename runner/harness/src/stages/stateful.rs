@@ -1,11 +1,10 @@
 //! What a stateful DoFn has between its bundles: state and timers, by key and window. All of it is in memory, and is
 //! stored whole at each barrier.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BinaryArray, BooleanArray};
-use arrow::compute::filter;
+use arrow::array::{BinaryArray, BinaryBuilder};
 use serde::{Deserialize, Serialize};
 use weirline_model::coder::{Timer, TimerSetting};
 use weirline_model::{Batch, Now, PaneInfo, StageError, Timestamp, Window};
@@ -25,6 +24,9 @@ pub(super) struct Stateful {
     clock: ProcessingTime,
     pub state: UserState,
     timers: Timers,
+    /// Processing-time timers that fired at the end of the input. They do so without waiting, so one that could be set
+    /// again would never stop.
+    spent: HashSet<TimerId>,
 }
 
 /// All that one key has. This is a stored format.
@@ -38,23 +40,35 @@ struct Saved {
 impl Stateful {
     pub fn new(stage: &Arc<SdkStage>, input: &Arc<Encoding>, clock: ProcessingTime) -> Self {
         let timers = Timers::new(timer_families(stage).1.iter().map(|family| family.domain).collect());
-        Self { stage: Arc::clone(stage), input: Arc::clone(input), clock, state: UserState::new(input.window), timers }
+        Self {
+            stage: Arc::clone(stage),
+            input: Arc::clone(input),
+            clock,
+            state: UserState::new(input.window),
+            timers,
+            spent: HashSet::new(),
+        }
     }
 
     fn domain(&self, family: usize) -> TimeDomain {
         timer_families(&self.stage).1[family].domain
     }
 
-    /// Drops the elements whose windows have all expired, and sets the timers for the others' expiration.
+    /// Takes elements out of the windows that have expired, and sets the timers for the others' expiration.
     pub fn admit(&mut self, elements: &BinaryArray, now: Now) -> Result<BinaryArray, StageError> {
         let families = timer_families(&self.stage).1;
         let expiration = families.iter().position(|family| family.domain == TimeDomain::WindowExpiration);
         let lateness = self.input.strategy.allowed_lateness;
-        let mut keep = Vec::new();
+        let (mut admitted, mut bytes) = (BinaryBuilder::new(), Vec::new());
         for value in elements::values(elements) {
-            let elements::Keyed { mut header, key, .. } = elements::keyed(value, &self.input)?;
+            let elements::Keyed { mut header, key, value } = elements::keyed(value, &self.input)?;
             header.windows.retain(|window| window.expiry(lateness) >= now.watermark);
-            keep.push(!header.windows.is_empty());
+            if !header.windows.is_empty() {
+                bytes.clear();
+                header.encode(&mut bytes);
+                bytes.extend(key.iter().chain(value));
+                admitted.append_value(&bytes);
+            }
             let Some(family) = expiration else { continue };
             for window in header.windows {
                 let setting = TimerSetting {
@@ -68,7 +82,7 @@ impl Stateful {
                 );
             }
         }
-        Ok(filter(elements, &BooleanArray::from(keep))?.as_binary().clone())
+        Ok(admitted.finish())
     }
 
     pub fn hold(&self) -> Timestamp {
@@ -84,18 +98,17 @@ impl Stateful {
         let mut encoded = vec![Vec::new(); timer_families(&self.stage).1.len()];
         for (id, setting) in self.timers.due(self.clock.times(now), TIMERS_IN_A_BUNDLE) {
             encode(&id, setting, &mut encoded[id.family]);
+            if now.watermark == Timestamp::MAX && self.domain(id.family) == TimeDomain::Processing {
+                self.spent.insert(id.clone());
+            }
             self.timers.set(id, None);
         }
         encoded
     }
 
-    /// Takes in a bundle that succeeded. `fired` is the timers that it was given.
-    pub fn commit(&mut self, set: &[Vec<u8>], fired: &[Vec<u8>], now: Now) -> Result<(), StageError> {
+    /// Takes in a bundle that succeeded, and the timers that it set.
+    pub fn commit(&mut self, set: &[Vec<u8>], now: Now) -> Result<(), StageError> {
         self.state.commit();
-        let is_on_the_clock = |family| self.domain(family) == TimeDomain::Processing;
-        // At the end of the input those fire without waiting, so one that sets itself again would never stop.
-        let is_last_round = now.watermark == Timestamp::MAX
-            && fired.iter().enumerate().any(|(family, fired)| is_on_the_clock(family) && !fired.is_empty());
         for (family, stream) in set.iter().enumerate() {
             let mut rest = &stream[..];
             while !rest.is_empty() {
@@ -105,7 +118,7 @@ impl Stateful {
                         fire_at: self.clock.due(setting.fire_at, now),
                         ..setting
                     };
-                    timer.setting = timer.setting.filter(|_| !is_last_round).map(due);
+                    timer.setting = timer.setting.map(due);
                 }
                 self.set(family, timer);
             }
@@ -119,7 +132,10 @@ impl Stateful {
         let setting =
             setting.map(|setting| TimerSetting { hold: setting.hold.min(Timestamp::END_OF_GLOBAL_WINDOW), ..setting });
         for window in windows {
-            self.timers.set(TimerId { is_expiration, key: key.clone(), window, family, tag: tag.clone() }, setting);
+            let id = TimerId { is_expiration, key: key.clone(), window, family, tag: tag.clone() };
+            if !self.spent.contains(&id) {
+                self.timers.set(id, setting);
+            }
         }
     }
 

@@ -88,7 +88,9 @@ impl Stage for Wait {
     }
 
     fn is_ready(&self, _: Now) -> bool {
-        self.put_aside.is_some() || self.hold < Timestamp::MAX && self.looked_at != self.readiness()
+        // What is not ready stays in memory until the bags have been gone through, so that must not start in vain.
+        let may_release = || self.views.iter().all(|view| !view.borrow().holds_everything_back());
+        self.put_aside.is_some() || self.hold < Timestamp::MAX && may_release() && self.looked_at != self.readiness()
     }
 
     async fn produce(&mut self, _: Now, output: &mut Output) -> Result<(), StageError> {
