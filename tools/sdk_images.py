@@ -86,7 +86,7 @@ def installed_with(name: str, found: dict[str, importlib.metadata.Distribution])
 
 
 def python(setuptools: Path) -> Layer:
-    """This interpreter with pip, setuptools, and Beam without extras. It has no shell."""
+    """This interpreter with pip, setuptools and wheel, as in Python's own images, and Beam without extras. No shell."""
     program = Path(sys.executable).resolve()
     ask = [str(program), "-c", "import site; print(site.getsitepackages()[0])"]
     site = Path(subprocess.check_output(ask, text=True).strip())

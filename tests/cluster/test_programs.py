@@ -81,13 +81,18 @@ def lines(prefix):
     return [line for shard in found for line in shard.read_text().splitlines()]
 
 
-def wait_for_log(ns, container, text):
-    def found():
-        log = ns.call("logs", "--selector", "weirline.dev/job", "--container", container, "--tail", "-1").stdout
-        assert ns.status().get("phase") != "Failed", ns.describe()
-        return log if text in log else None
+def log(ns, container):
+    return ns.call("logs", "--selector", "weirline.dev/job", "--container", container, "--tail", "-1").stdout
 
-    return wait_until(found, f"{text!r} in the log of {container}", seconds=300, every=0.5)
+
+def wait_for_log(ns, text):
+    def found():
+        if text in (logged := log(ns, "worker")):
+            return logged
+        assert ns.status().get("phase") not in ("Succeeded", "Failed"), ns.describe()
+        return None
+
+    return wait_until(found, f"{text!r} in the worker's log", seconds=300, every=0.5)
 
 
 @pytest.mark.parametrize(("language", "image"), [("python", "python_images"), ("java", "java_image")])
@@ -112,8 +117,7 @@ def test_dead_letter(ns, tmp_path, python_images):
 
 def test_a_program_that_names_dataflow_runs_here_and_is_told_what_is_ignored(ns, tmp_path, python_images):
     ns.apply(program("dataflow.py"))
-    log = wait_for_log(ns, "worker", "ignores these Dataflow options")
-    assert log.count("max_num_workers") == 1
+    assert wait_for_log(ns, "ignores these Dataflow options").count("max_num_workers") == 1
     status = ns.wait_for_phase("Succeeded")
     assert lines(ns.download_claim(status["storage"]["claimName"], tmp_path) / "out/sum") == ["5050"]
 
@@ -133,8 +137,8 @@ def test_packages_reach_a_later_worker_with_no_shared_volume(
         ns.apply(job(graph=graph, workers=workers, storage={"url": f"{s3.url}/state"}))
 
     apply()
-    log = wait_for_log(ns, "worker", "the gate is shut")
-    assert ("Initializing python harness" in log) == (image == BOOT)
+    wait_for_log(ns, "the gate is shut")
+    assert ("Provision info" in log(ns, "sdk")) == (image == BOOT)
     assert ns.get("pvc")["items"] == []
 
     host = minio_service[1].removeprefix("http://")
@@ -143,6 +147,18 @@ def test_packages_reach_a_later_worker_with_no_shared_volume(
     status = ns.wait_for_phase("Succeeded")
     assert (status["run"], status["podSet"]) == (1, 2)
     assert s3.download("result", tmp_path).read_text() == "42"
+
+
+def test_a_pod_completes_with_its_sidecar_while_the_operator_is_down(ns, operator, python_images):
+    ns.apply(program("dataflow.py"))
+    [pod] = ns.wait_for_pods(1)
+    operator.kubectl("scale", "deployment/weirline-operator", "--replicas", "0")
+    try:
+        completed = "jsonpath={.status.phase}=Succeeded"
+        ns.kubectl("wait", "pod", pod["metadata"]["name"], "--for", completed, "--timeout", "3m")
+    finally:
+        operator.kubectl("scale", "deployment/weirline-operator", "--replicas", "1")
+    ns.wait_for_phase("Succeeded")
 
 
 def test_a_failing_step_is_named_with_the_end_of_its_traceback(ns, python_images):

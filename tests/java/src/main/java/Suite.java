@@ -1,5 +1,6 @@
 import io.github.classgraph.ClassGraph;
 import io.github.classgraph.ScanResult;
+import java.io.PrintStream;
 import java.lang.reflect.Method;
 import java.util.Arrays;
 import java.util.List;
@@ -12,6 +13,8 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
+import org.apache.beam.sdk.testing.UsesExternalService;
+import org.apache.beam.sdk.testing.UsesSdkHarnessEnvironment;
 import org.apache.beam.sdk.testing.ValidatesRunner;
 import org.junit.Test;
 import org.junit.experimental.categories.Category;
@@ -28,10 +31,15 @@ public final class Suite {
   /** Most of a test's time is the client's wait between two polls. */
   private static final int CLASSES_AT_ONCE = 6;
 
+  /** These need a server besides the runner, or test Beam's own container image. */
+  private static final List<Class<?>> SKIPPED = List.of(UsesExternalService.class, UsesSdkHarnessEnvironment.class);
+
   private record Outcome(String kind, String detail) {}
 
   public static void main(String[] args) throws Exception {
     Pattern wanted = Pattern.compile(args[0]);
+    PrintStream report = System.out;
+    System.setOut(System.err);
     Map<String, Integer> counts = new ConcurrentSkipListMap<>();
     ForkJoinPool pool = new ForkJoinPool(CLASSES_AT_ONCE);
     for (Class<?> type : testClasses()) {
@@ -40,10 +48,10 @@ public final class Suite {
           () -> {
             for (Method test : type.getMethods()) {
               String name = type.getName().replace("org.apache.beam.sdk.", "") + "." + test.getName();
-              if (validatesRunner(type, test) && wanted.matcher(name).find()) {
+              if (isIn(ValidatesRunner.class, type, test) && wanted.matcher(name).find()) {
                 Outcome outcome = run(type, test);
                 counts.merge(outcome.kind, 1, Integer::sum);
-                System.out.println(String.join("\t", outcome.kind, name, outcome.detail));
+                report.println(String.join("\t", outcome.kind, name, outcome.detail));
               }
             }
           });
@@ -52,7 +60,7 @@ public final class Suite {
     pool.awaitTermination(1, TimeUnit.DAYS);
     int passed = counts.getOrDefault("passed", 0);
     int failed = counts.getOrDefault("failed", 0);
-    System.out.printf("%d passed, %d failed, %d skipped%n", passed, failed, counts.getOrDefault("skipped", 0));
+    report.printf("%d passed, %d failed, %d skipped%n", passed, failed, counts.getOrDefault("skipped", 0));
     System.exit(passed > 0 && failed == 0 ? 0 : 1);
   }
 
@@ -67,14 +75,17 @@ public final class Suite {
     }
   }
 
-  private static boolean validatesRunner(Class<?> type, Method test) {
+  private static boolean isIn(Class<?> wanted, Class<?> type, Method test) {
     return test.isAnnotationPresent(Test.class)
         && Stream.of(type.getAnnotation(Category.class), test.getAnnotation(Category.class))
             .flatMap(category -> category == null ? Stream.empty() : Arrays.stream(category.value()))
-            .anyMatch(ValidatesRunner.class::isAssignableFrom);
+            .anyMatch(wanted::isAssignableFrom);
   }
 
   private static Outcome run(Class<?> type, Method test) {
+    if (SKIPPED.stream().anyMatch(category -> isIn(category, type, test))) {
+      return new Outcome("skipped", "");
+    }
     FutureTask<Result> task = new FutureTask<>(() -> new JUnitCore().run(Request.method(type, test.getName())));
     new Thread(task).start();
     try {
