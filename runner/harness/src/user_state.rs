@@ -47,6 +47,7 @@ impl UserState {
     pub fn serve(&mut self, key: Key, request: Request) -> Result<Response, StageError> {
         let exactly = |entry: Vec<u8>| (entry.clone(), Some([entry, vec![0]].concat()));
         let lists_keys = matches!(key, Key::MultimapKeysUserState(_));
+        let is_map_entry = matches!(key, Key::MultimapUserState(_));
         let is_ordered = matches!(key, Key::OrderedListUserState(_));
         let (window, key, id, (first, end)) = match key {
             Key::BagUserState(at) => (at.window, at.key, at.user_state_id, exactly(Vec::new())),
@@ -79,7 +80,11 @@ impl UserState {
                 self.undo.extend(cleared.map(|(at, entry)| (window.clone(), at, Undo::Clear(entry))));
                 Response::Clear(StateClearResponse {})
             }
-            Request::Append(append) => {
+            Request::Append(mut append) => {
+                // Java keeps a set as a map to values of no bytes, and on reading skips one byte for such a value.
+                if is_map_entry && append.data.is_empty() {
+                    append.data.push(0);
+                }
                 let parts =
                     if is_ordered { by_sort_key(&append.data)? } else { vec![[start.entry.clone(), append.data]] };
                 for [entry, part] in parts.into_iter().filter(|[_, part]| !part.is_empty()) {
@@ -170,6 +175,13 @@ mod tests {
         state.roll_back();
         assert_eq!((get(&mut state, keys("m")), get(&mut state, map("m", "a"))), (b"a".into(), b"1".into()));
         assert_eq!(get(&mut state, keys("more")), b"z");
+    }
+
+    #[test]
+    fn a_member_of_a_java_set_is_kept_though_its_value_has_no_bytes() {
+        let mut state = UserState::new(WindowCoder::Global);
+        append(&mut state, map("set", "a"), b"");
+        assert_eq!((get(&mut state, keys("set")), get(&mut state, map("set", "a"))), (b"a".into(), vec![0]));
     }
 
     #[test]
