@@ -50,8 +50,9 @@ impl Timers {
         }
     }
 
+    /// While any timer is set it is within the global window, or the stages downstream would take their input for ended.
     pub fn hold(&self) -> Timestamp {
-        self.holds.first_key_value().map_or(Timestamp::MAX, |(hold, _)| *hold)
+        self.holds.first_key_value().map_or(Timestamp::MAX, |(hold, _)| Timestamp::END_OF_GLOBAL_WINDOW.min(*hold))
     }
 
     pub fn has_any_in(&self, window: &Window) -> bool {

@@ -128,9 +128,6 @@ impl Stateful {
 
     fn set(&mut self, family: usize, Timer { key, tag, windows, setting }: Timer) {
         let is_expiration = self.domain(family) == TimeDomain::WindowExpiration;
-        // A later hold would tell the stages downstream that their input has ended.
-        let setting =
-            setting.map(|setting| TimerSetting { hold: setting.hold.min(Timestamp::END_OF_GLOBAL_WINDOW), ..setting });
         for window in windows {
             let id = TimerId { is_expiration, key: key.clone(), window, family, tag: tag.clone() };
             if !self.spent.contains(&id) {
