@@ -93,7 +93,7 @@ pub async fn run(AttemptArgs { seat }: AttemptArgs) -> anyhow::Result<()> {
 async fn serve_fn_api(start: &Start, host: Option<Host>, artifacts: ArtifactStore) -> anyhow::Result<FnApi> {
     let (submission, command) = match &*start.pipeline {
         StagedPipeline::Beam { submission, invocation } => (Arc::clone(submission), invocation.command.clone()),
-        StagedPipeline::Yaml { .. } => Default::default(),
+        StagedPipeline::Yaml { expansion, .. } => (expansion.clone().unwrap_or_default(), Vec::new()),
     };
     let host = host.context("the pipeline needs a Beam SDK, and this worker has none")?;
     let harnesses = Harnesses::new(start.job.to_string(), submission, command, artifacts, host, start.threads);

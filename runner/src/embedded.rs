@@ -12,10 +12,10 @@ use tempfile::TempDir;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::sync::watch;
-use weirline_control::{FailureReason, RecordCounts, Report};
+use weirline_control::{FailureReason, PipelineSource, RecordCounts, Report};
 use weirline_jobs::{Host, Resources};
 use weirline_model::KEY_GROUPS;
-use weirline_plan::{Portable, Step, Transform};
+use weirline_plan::{Plan, Portable, Step, Transform};
 
 use crate::attempt::Seat;
 use crate::coordinator::{Config, Coordinator, Fault, Outcome};
@@ -78,14 +78,14 @@ pub fn coordinator(
     Ok(Coordinator::new(config, stores, lobby))
 }
 
-/// A program comes with the folder that it writes in. The manifest's folder stands in for its image's working directory.
-fn source(job: JobFile) -> anyhow::Result<(Source, Option<TempDir>)> {
-    let mut kept = None;
-    let source = Source::new(job.source, job.parameters, || {
-        let (directory, folder) = (Path::new(".").join(job.folder), kept.insert(scratch()?).path().into());
-        Ok((Host::Local { directory, folder }, Resources::of_this_machine()))
-    })?;
-    Ok((source, kept))
+/// With the source come its SDK's host, and the folder that the SDK writes in. For a program, the manifest's folder
+/// stands in for its image's working directory.
+fn source(job: JobFile) -> anyhow::Result<(Source, Host, TempDir)> {
+    let is_program = matches!(job.source, PipelineSource::Program { .. });
+    let (directory, folder) = (if is_program { Path::new(".").join(job.folder) } else { ".".into() }, scratch()?);
+    let host = Host::Local { directory, folder: folder.path().into() };
+    let source = Source::new(job.source, job.parameters, Some((host.clone(), Resources::of_this_machine())))?;
+    Ok((source, host, folder))
 }
 
 pub async fn run(args: RunArgs) -> anyhow::Result<()> {
@@ -99,11 +99,10 @@ pub async fn run(args: RunArgs) -> anyhow::Result<()> {
         }
     };
     let interval = args.checkpoint_interval.or(job.checkpoint_interval).unwrap_or(DEFAULT_CHECKPOINT_INTERVAL);
-    let (source, _folder) = source(job)?;
-    let host = if let Source::Program(program) = &source { Some(program.host.clone()) } else { None };
+    let (source, host, _folder) = source(job)?;
     // To the runner, an SDK's reads and writes are steps like any other.
-    let is_counted = host.is_none();
-    let mut coordinator = coordinator(source, host, storage, args.threads.count(), interval).context("--state-dir")?;
+    let is_counted = matches!(source, Source::Yaml(..));
+    let mut coordinator = coordinator(source, Some(host), storage, args.threads.count(), interval).context("--state-dir")?;
     let reports = coordinator.reports();
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut outcome = tokio::select! {
@@ -120,7 +119,7 @@ pub async fn run(args: RunArgs) -> anyhow::Result<()> {
     status_line("");
 
     match outcome.unwrap_or_else(interrupted) {
-        Outcome::Succeeded if !is_counted => tell(format_args!("Succeeded in {:.2?}\n", started.elapsed())),
+        Outcome::Succeeded if coordinator.is_portable() || !is_counted => tell(format_args!("Succeeded in {:.2?}\n", started.elapsed())),
         Outcome::Succeeded => {
             tell(format_args!("Succeeded in {:.2?}: {}\n", started.elapsed(), summary(reports.borrow().records)))
         }
@@ -141,15 +140,21 @@ pub async fn run(args: RunArgs) -> anyhow::Result<()> {
 }
 
 pub async fn validate(args: FileArgs) -> anyhow::Result<()> {
-    let (source, _folder) = source(args.read()?)?;
+    let (source, _, _folder) = source(args.read()?)?;
     let pipeline = source.pipeline().await?;
     if let Source::Program(program) = &source {
         program.stop().await;
     }
-    let graph = pipeline.graph().map_err(Fault::from)?;
+    let (graph, reasons) = match pipeline.plan().map_err(Fault::from)? {
+        Plan::Ready(graph, reasons) => (graph, reasons),
+        Plan::Unexpanded { reason, .. } => bail!(Fault::from(reason)),
+    };
     let width = graph.steps.iter().map(|step| step.name.chars().count()).max().unwrap_or(0).min(NAME_COLUMN);
     for step in &graph.steps {
         writeln!(std::io::stdout(), "{}", format!("{:width$}  {}", step.name, describe(step)).trim_end())?;
+    }
+    for reason in reasons {
+        writeln!(std::io::stdout(), "In the SDK: {reason}")?;
     }
     Ok(writeln!(std::io::stdout(), "The pipeline is valid.")?)
 }
@@ -161,7 +166,7 @@ fn describe(step: &Step) -> String {
             let names = stage.step_names.values().unique();
             format!("in the SDK:{}", names.format_with("", |name, show| show(&format_args!("\n    {name}"))))
         }
-        Transform::Portable(_) => "in the runner".into(),
+        Transform::Portable(portable) if !matches!(portable, Portable::FromSdk) => "in the runner".into(),
         _ => {
             let fields = step.outputs.first().into_iter().flat_map(|main| main.schema.fields());
             fields.map(|field| format!("{}: {}", field.name(), weirline_expr::type_name(field.data_type()))).join(", ")

@@ -12,6 +12,7 @@
 mod attempt;
 mod coordinator;
 mod embedded;
+mod expander;
 mod job_file;
 mod link;
 mod mesh;

@@ -20,7 +20,7 @@ const DEADLINE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 
 pub struct Program {
     pub invocation: Invocation,
-    pub host: Host,
+    host: Host,
     resources: Resources,
     started: SetOnce<Started>,
 }

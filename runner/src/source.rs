@@ -3,36 +3,38 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use anyhow::Context;
 use weirline_control::{FailureReason, PipelineSource};
 use weirline_jobs::{ArtifactStore, Host, Invocation, Job, Resources, Submitted};
 
 use crate::coordinator::{Fault, Outcome};
+use crate::expander::Expander;
 use crate::program::Program;
 use crate::staging::{self, StagedPipeline};
 
 pub enum Source {
-    Yaml(PipelineSource, BTreeMap<String, String>),
+    Yaml(PipelineSource, BTreeMap<String, String>, Box<Expander>),
     Program(Box<Program>),
     /// By a client of `weirline serve`.
     Submitted(Submitted),
 }
 
 impl Source {
-    /// Only a program needs an `sdk`.
+    /// A program needs an `sdk`, and Beam YAML may.
     pub fn new(
         source: PipelineSource,
         parameters: BTreeMap<String, String>,
-        sdk: impl FnOnce() -> anyhow::Result<(Host, Resources)>,
+        sdk: Option<(Host, Resources)>,
     ) -> anyhow::Result<Self> {
-        let PipelineSource::Program { command, args } = source else { return Ok(Self::Yaml(source, parameters)) };
-        let (host, resources) = sdk()?;
+        let PipelineSource::Program { command, args } = source else { return Ok(Self::Yaml(source, parameters, Box::new(Expander::new(sdk)))) };
+        let (host, resources) = sdk.context("a program needs the config's `sdk`")?;
         Ok(Self::Program(Box::new(Program::new(Invocation { command, args, parameters }, host, resources))))
     }
 
     /// Whether `staged` came from this source.
     pub fn gave(&self, staged: &StagedPipeline) -> Result<bool, Fault> {
         Ok(match (self, staged) {
-            (Self::Yaml(source, parameters), StagedPipeline::Yaml { text, .. }) => {
+            (Self::Yaml(source, parameters, _), StagedPipeline::Yaml { text, .. }) => {
                 staging::render(source, parameters)?.trim() == text.trim()
             }
             (Self::Program(program), StagedPipeline::Beam { invocation, .. }) => program.invocation == *invocation,
@@ -44,8 +46,8 @@ impl Source {
 
     pub async fn pipeline(&self) -> Result<StagedPipeline, Fault> {
         let (submitted, invocation) = match self {
-            Self::Yaml(source, parameters) => {
-                return StagedPipeline::discover(staging::render(source, parameters)?).await;
+            Self::Yaml(source, parameters, expander) => {
+                return expander.expand(StagedPipeline::discover(staging::render(source, parameters)?).await?).await;
             }
             Self::Program(program) => (program.submit().await?, program.invocation.clone()),
             Self::Submitted(submitted) => (submitted, Invocation::default()),
@@ -54,7 +56,8 @@ impl Source {
     }
 
     pub async fn put_artifacts(&self, store: &ArtifactStore) -> Result<(), Fault> {
-        let Some(submitted) = self.submitted() else { return Ok(()) };
+        let expansion = if let Self::Yaml(.., expander) = self { expander.program() } else { None };
+        let Some(submitted) = self.submitted().or(expansion.as_deref().and_then(Program::submitted)) else { return Ok(()) };
         store.put(submitted).await.map_err(|error| {
             let message = format!("cannot put the pipeline's files in the job's store: {error}");
             Fault::new(FailureReason::StorageFailed, message, true)

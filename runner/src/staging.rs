@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use weirline_control::{Failure, FailureReason, Mount, PipelineSource};
 use weirline_files::Input;
 use weirline_jobs::{Invocation, Resources, Submission};
-use weirline_plan::{Graph, Pipeline, Transform};
+use weirline_plan::{Graph, Pipeline, Plan, Transform};
 use weirline_proto::pipeline as beam;
 
 use crate::coordinator::Fault;
@@ -26,6 +26,8 @@ pub enum StagedPipeline {
         text: String,
         /// By the name of the step that reads them.
         inputs: BTreeMap<String, Arc<Input>>,
+        /// What Beam's Python SDK made of the steps that are not native.
+        expansion: Option<Arc<Submission>>,
     },
     Beam {
         submission: Arc<Submission>,
@@ -56,13 +58,27 @@ impl StagedPipeline {
             }
         });
         let inputs = try_join_all(discoveries).await?.into_iter().collect();
-        Ok(Self::Yaml { text, inputs })
+        Ok(Self::Yaml { text, inputs, expansion: None })
+    }
+
+    pub fn plan(&self) -> Result<Plan, weirline_plan::Error> {
+        match self {
+            Self::Yaml { text, inputs, expansion } => {
+                Pipeline::parse(text)?.plan(inputs, expansion.as_ref().map(|expansion| &expansion.pipeline))
+            }
+            Self::Beam { submission, .. } => Ok(Plan::Ready(weirline_plan::from_beam(&submission.pipeline)?, Vec::new())),
+        }
     }
 
     pub fn graph(&self) -> Result<Graph, weirline_plan::Error> {
+        self.plan()?.graph()
+    }
+
+    /// The part that an SDK built.
+    pub fn submission(&self) -> Option<&Arc<Submission>> {
         match self {
-            Self::Yaml { text, inputs } => Pipeline::parse(text)?.graph(inputs),
-            Self::Beam { submission, .. } => weirline_plan::from_beam(&submission.pipeline),
+            Self::Yaml { expansion, .. } => expansion.as_ref(),
+            Self::Beam { submission, .. } => Some(submission),
         }
     }
 }

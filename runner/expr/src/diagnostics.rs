@@ -7,6 +7,14 @@ use itertools::Itertools;
 #[error("{message}")]
 pub struct CompileError {
     pub message: String,
+    /// It is Python that CPython may well run, but outside the subset.
+    pub needs_sdk: bool,
+}
+
+impl CompileError {
+    pub(crate) fn new(message: String) -> Self {
+        Self { message, needs_sdk: false }
+    }
 }
 
 pub(crate) type Result<T, E = CompileError> = std::result::Result<T, E>;
@@ -14,7 +22,7 @@ pub(crate) type Result<T, E = CompileError> = std::result::Result<T, E>;
 /// Returns a [`CompileError`] with a formatted message.
 macro_rules! refuse {
     ($($message:tt)*) => {
-        return Err($crate::CompileError { message: format!($($message)*) })
+        return Err($crate::CompileError::new(format!($($message)*)))
     };
 }
 pub(crate) use refuse;
@@ -43,7 +51,7 @@ pub(crate) fn unknown<'a>(kind: &str, wrong: &str, known: impl IntoIterator<Item
             format!("use one of: {}{more}", known.iter().take(LISTED).join(", "))
         }
     };
-    CompileError { message: format!("unknown {kind} `{wrong}`; {advice}") }
+    CompileError::new(format!("unknown {kind} `{wrong}`; {advice}"))
 }
 
 pub(crate) fn find_field<'a>(fields: &'a Fields, name: &str) -> Result<(usize, &'a Field)> {

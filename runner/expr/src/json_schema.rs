@@ -86,14 +86,14 @@ fn check_compatible(schema: &Json, data_type: &DataType) -> Result<()> {
 
 fn check_fields(schema: &Json, fields: &Fields) -> Result<()> {
     for name in strings(&schema["required"]) {
-        find_field(fields, name).map_err(|error| CompileError { message: format!("the schema requires {error}") })?;
+        find_field(fields, name).map_err(|error| CompileError::new(format!("the schema requires {error}")))?;
     }
     let is_closed = schema["additionalProperties"] == false && schema.get("patternProperties").is_none();
     for field in fields {
         let name = field.name();
         match schema["properties"].get(name) {
             Some(property) => check_compatible(property, field.data_type())
-                .map_err(|error| CompileError { message: format!("field `{name}`: {error}") })?,
+                .map_err(|error| CompileError::new(format!("field `{name}`: {error}")))?,
             None if is_closed => {
                 let name = crate::shown_name(name, fields.iter().map(|field| field.name()));
                 refuse!("the schema forbids the field `{name}`; add it to `properties` or drop it")

@@ -11,8 +11,8 @@ use weirline_model::coder::{Coder, Header};
 use weirline_model::{Batch, KeyGroup, StageError, State, Timestamp, key_groups};
 use weirline_plan::{ENCODED_FIELD, Encoding};
 
-const BATCH_ELEMENTS: usize = 8192;
-const BATCH_BYTES: usize = 1 << 20;
+pub(crate) const BATCH_ELEMENTS: usize = 8192;
+pub(crate) const BATCH_BYTES: usize = 1 << 20;
 
 static SCHEMA: LazyLock<SchemaRef> =
     LazyLock::new(|| Arc::new(Schema::new(vec![Field::new(ENCODED_FIELD, DataType::Binary, true)])));

@@ -12,6 +12,7 @@ use crate::side_input::View;
 use crate::stages::group_by_key::{BoundedGroupByKey, GroupByKey, Grouper};
 use crate::stages::reshuffle::Reshuffle;
 use crate::stages::route::Route;
+use crate::stages::rows::{FromSdk, ToSdk};
 use crate::stages::sdk::Sdk;
 use crate::stages::side_input::{Broadcast, Fill};
 use crate::stages::source::{TestStream, impulse};
@@ -35,6 +36,11 @@ pub fn lower(
     let (inputs, keyed, stage): (_, _, Box<dyn Stage>) = match portable {
         Portable::Impulse => (inputs, false, Box::new(Once::new(vec![impulse()], state))),
         Portable::TestStream(events) => (inputs, false, Box::new(TestStream::new(events.clone(), share.index == 0))),
+        Portable::ToSdk => (inputs, false, Box::new(ToSdk)),
+        Portable::FromSdk => {
+            let schema = Arc::clone(&step.outputs[0].schema);
+            (inputs, false, Box::new(FromSdk { schema, window: lowering.input(0).window }))
+        }
         Portable::Reshuffle => {
             let dealt = lowering.add("before the exchange", inputs, false, Route::InTurn { next: share, batches: 0 });
             (vec![dealt], true, Box::new(Reshuffle::new(lowering.input(0).bounded, state)))
@@ -68,7 +74,7 @@ pub fn lower(
             )
         }
     };
-    let bounded = step.outputs.iter().all(|output| encoding(output).bounded);
+    let bounded = step.outputs.iter().flat_map(|output| &output.encoding).all(|encoding| encoding.bounded);
     nodes.push(Node {
         step: step.name.clone(),
         name: step.name.clone(),

@@ -2,8 +2,10 @@
 //!
 //! Decoding advances its input past what it read. No input makes it panic, or allocate for items that are not there.
 
+mod row;
 mod windowed;
 
+pub use row::{RowReader, write_row};
 pub use windowed::{Header, Timer, TimerSetting};
 
 use crate::{StageError, Timestamp};

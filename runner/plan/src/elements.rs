@@ -191,5 +191,5 @@ fn exact_float(node: &Node) -> Option<f64> {
 }
 
 fn unbuildable(error: ArrowError) -> Error {
-    Error { line: None, step: None, message: format!("`elements` cannot be made into rows: {error}") }
+    Error::new(format!("`elements` cannot be made into rows: {error}"))
 }

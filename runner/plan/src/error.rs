@@ -14,11 +14,21 @@ pub struct Error {
     pub step: Option<String>,
     /// The cause, and what to do about it.
     pub message: String,
+    /// The step is outside the native subset, and Beam's Python SDK may be able to run it.
+    pub needs_sdk: bool,
 }
 
 impl Error {
     pub(crate) fn at(line: usize, message: impl Into<String>) -> Self {
-        Self { line: Some(line), step: None, message: message.into() }
+        Self { line: Some(line), ..Self::new(message) }
+    }
+
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self { line: None, step: None, message: message.into(), needs_sdk: false }
+    }
+
+    pub(crate) fn for_sdk(self) -> Self {
+        Self { needs_sdk: true, ..self }
     }
 
     /// `name` is not among the `known` names of its kind.

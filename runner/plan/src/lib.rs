@@ -1,12 +1,13 @@
 //! Beam YAML to a checked [`Graph`], with no I/O. [`from_beam`] gives one for a pipeline that a Beam SDK built.
 //!
 //! [`render`] fills in the template. [`Pipeline::parse`] checks all that can be checked without data. The caller then
-//! finds the files of each of [`Pipeline::reads`], and [`Pipeline::graph`] types the steps against their schemas.
+//! finds the files of each of [`Pipeline::reads`], and [`Pipeline::plan`] types the steps against their schemas.
 
 mod beam;
 mod document;
 mod elements;
 mod error;
+mod foreign;
 mod graph;
 mod names;
 mod portable;
@@ -22,28 +23,51 @@ mod yaml;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde_json::json;
 use weirline_files::{Input, ReadSpec};
 
 pub use crate::beam::{from_beam, needs};
+use crate::document::Providers;
 pub use crate::error::Error;
+use crate::foreign::Expansion;
 pub use crate::graph::*;
-use crate::names::Names;
 pub use crate::portable::*;
 use crate::spec::Spec;
 pub use crate::template::render;
+use crate::typing::Boundary;
 use crate::wiring::Wired;
+use crate::yaml::Node;
 
 /// A pipeline whose structure, names, wiring and config keys are valid.
 #[derive(Clone, Debug)]
 pub struct Pipeline {
+    body: Node,
+    providers: Providers,
     steps: Vec<Wired>,
-    names: Names,
+}
+
+pub enum Plan {
+    /// With the graph goes the reason for each step that runs in Beam's Python SDK.
+    Ready(Graph, Vec<Error>),
+    /// The SDK must first answer `request`, for the sake of the step that `reason` names.
+    Unexpanded { request: String, reason: Error },
+}
+
+impl Plan {
+    pub fn graph(self) -> Result<Graph, Error> {
+        match self {
+            Self::Ready(graph, _) => Ok(graph),
+            Self::Unexpanded { reason, .. } => Err(reason),
+        }
+    }
 }
 
 impl Pipeline {
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let (steps, names) = wiring::wire(document::pipeline(&yaml::parse(text)?)?)?;
-        Ok(Self { steps, names })
+        let root = yaml::parse(text)?;
+        let (body, providers) = (document::pipeline(&root)?.clone(), Providers::parse(&root)?);
+        let (steps, _) = wiring::wire(&body, &providers, &BTreeMap::new())?;
+        Ok(Self { body, providers, steps })
     }
 
     /// The full name, the line and the config of each step that reads files.
@@ -56,10 +80,37 @@ impl Pipeline {
     }
 
     /// `inputs` has what was found for each of [`Self::reads`], under the step's full name.
-    pub fn graph(&self, inputs: &BTreeMap<String, Arc<Input>>) -> Result<Graph, Error> {
-        let mut names = self.names.clone();
-        let mut steps = typing::type_steps(&self.steps, inputs, &mut names)?;
-        prune::prune(&mut steps);
-        Ok(Graph { steps: typing::realign_flattens(steps, &mut names)? })
+    /// `expansion` is the SDK's answer to the last request.
+    pub fn plan(
+        &self,
+        inputs: &BTreeMap<String, Arc<Input>>,
+        expansion: Option<&weirline_proto::pipeline::Pipeline>,
+    ) -> Result<Plan, Error> {
+        let (expanded, mut reasons) = (Expansion::new(expansion), BTreeMap::new());
+        loop {
+            let (wired, mut names) = wiring::wire(&self.body, &self.providers, &reasons)?;
+            let mut boundary = Boundary::new(&wired, &expanded);
+            match typing::type_steps(&wired, inputs, &mut boundary, &mut names) {
+                Ok(Some(mut steps)) => {
+                    prune::prune(&mut steps);
+                    steps = typing::realign_flattens(steps, &mut names)?;
+                    if let Some(expansion) = expansion {
+                        steps = foreign::splice(steps, expansion, &boundary.reasons, &mut names)?;
+                    }
+                    return Ok(Plan::Ready(Graph { steps }, boundary.reasons));
+                }
+                Ok(None) => {
+                    let providers = foreign::json_text(self.providers.written.as_ref())?;
+                    let request = json!({"steps": boundary.requests, "providers": providers, "features": document::FEATURES});
+                    let reason = boundary.reasons.remove(boundary.reasons.len() - 1);
+                    return Ok(Plan::Unexpanded { request: request.to_string(), reason });
+                }
+                // A foreign step has other implicit steps than a native one, so the wiring starts over.
+                Err(error) => match error.step.clone().filter(|step| error.needs_sdk && !reasons.contains_key(step)) {
+                    Some(step) => drop(reasons.insert(step, error)),
+                    None => return Err(error),
+                },
+            }
+        }
     }
 }

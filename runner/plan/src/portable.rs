@@ -35,6 +35,10 @@ pub enum Portable {
     Reshuffle,
     /// The step's first input is the main one, and the others are the stage's side inputs, in order.
     Sdk(Arc<SdkStage>),
+    /// From native rows to elements that are each the bytes of one row, in Beam's row coder.
+    ToSdk,
+    /// The reverse.
+    FromSdk,
 }
 
 #[derive(Clone, Debug)]

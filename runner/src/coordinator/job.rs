@@ -73,6 +73,10 @@ impl ClaimedJob {
         Ok(planned)
     }
 
+    pub fn is_portable(&self) -> bool {
+        self.planned.as_ref().is_some_and(|planned| staging::is_portable(&planned.graph))
+    }
+
     /// Shows the last commit.
     pub fn report(&self, report: &watch::Sender<Report>) {
         let job = self.ledger.job();
@@ -116,7 +120,7 @@ impl ClaimedJob {
                 tracing::warn!(step = sink.step, "unpublished files are left beside the output: {error}");
             }
         }
-        if let Some(StagedPipeline::Beam { submission, .. }) = self.planned.as_ref().map(|planned| &*planned.pipeline)
+        if let Some(submission) = self.planned.as_ref().and_then(|planned| planned.pipeline.submission())
             && let Err(error) = self.stores.artifacts.delete(submission).await
         {
             tracing::warn!("the pipeline's staged files are left in the job's store: {error}");

@@ -104,6 +104,11 @@ impl Coordinator {
         outcome
     }
 
+    /// Whether some of its steps run in an SDK.
+    pub fn is_portable(&self) -> bool {
+        self.job.as_ref().is_some_and(ClaimedJob::is_portable)
+    }
+
     /// Whether the work is done, and only publishing is left.
     pub fn is_publishing(&self) -> bool {
         self.job.as_ref().is_some_and(|job| job.ledger.job().progress == Progress::Publishing)

@@ -109,12 +109,12 @@ async fn coordinate(
     let listener = listen(address, CONTROL_PORT).await?;
     let pod = Some(Pod { pod_set, address: listener.local_addr()?, mounts });
     let storage = Storage::Url(storage_url);
-    let source = Source::new(pipeline, parameters, || {
-        let sdk = sdk.context("a program needs the config's `sdk`")?;
+    let sdk = sdk.map(|sdk| {
         let resources =
             Resources { memory_bytes: sdk.memory_bytes, cpus: threads as u64, accelerators: sdk.accelerators };
-        Ok((Host::Agent(sdk.socket), resources))
-    })?;
+        (Host::Agent(sdk.socket), resources)
+    });
+    let source = Source::new(pipeline, parameters, sdk)?;
     let config = Config { source: Arc::new(source), storage, workers, threads, checkpoint_interval, pod };
 
     let (joins, lobby) = unbounded_channel();

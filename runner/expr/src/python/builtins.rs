@@ -9,18 +9,20 @@ use arrow::datatypes::{Float64Type, Int64Type};
 use super::item::span;
 use super::numbers::{float_to_int, parse_float, parse_int, round_float, round_int};
 use super::operands::Operands;
-use super::{compare, lists, repr};
+use super::{compare, lists, repr, unknown_here};
 use crate::Expr;
 use crate::arithmetic::{OVERFLOW, binary, unary};
-use crate::diagnostics::{Result, unknown};
+use crate::diagnostics::Result;
 
 const NAMES: [&str; 14] =
     ["abs", "all", "any", "bool", "float", "int", "len", "max", "min", "repr", "round", "sorted", "str", "sum"];
+const OTHERS: &str = "__import__ ascii bin bytearray bytes callable chr complex dict divmod enumerate eval filter format \
+    frozenset getattr hasattr hash hex isinstance iter list map next oct ord pow range reversed set slice tuple type zip";
 
 /// The name is checked first, since the arguments of an unknown function, as in `isinstance(x, int)`, may be no values.
 pub(super) fn call(name: &str, arguments: impl FnOnce() -> Result<Vec<Expr>>) -> Result<Expr> {
     if !NAMES.contains(&name) {
-        return Err(unknown("or unsupported function", name, NAMES));
+        return Err(unknown_here("or unsupported function", name, NAMES, OTHERS));
     }
     let mut arguments = arguments()?;
     match (name, &arguments[..]) {

@@ -10,9 +10,9 @@ use arrow::datatypes::Int64Type;
 use super::item::{class_name, span};
 use super::operands::Operands;
 use super::unicode::{self, is_cased, is_space};
-use super::{lists, unsupported};
+use super::{lists, unknown_here, unsupported};
 use crate::Expr;
-use crate::diagnostics::{Result, unknown};
+use crate::diagnostics::Result;
 use crate::rows::{Exception, Output, Rows, booleans, check_text_size};
 use crate::types::list_of;
 use crate::value::Value;
@@ -20,13 +20,15 @@ use crate::value::Value;
 const NAMES: &str = "capitalize count endswith find index isalnum isalpha isascii isdecimal isdigit islower isnumeric \
     isspace isupper join ljust lower lstrip removeprefix removesuffix replace rfind rindex rjust rsplit rstrip split \
     startswith strip title upper zfill";
+const OTHERS: &str = "casefold center encode expandtabs format format_map isidentifier isprintable istitle maketrans \
+    partition rpartition splitlines swapcase translate";
 
 pub(super) fn call(receiver: Expr, name: &str, arguments: Vec<Expr>) -> Result<Expr> {
     if !matches!(receiver.data_type(), Utf8 | Null) {
         return Err(unsupported(&format!("the method `{name}` of {}", class_name(receiver.data_type()))));
     }
     if !NAMES.split(' ').any(|known| known == name) {
-        return Err(unknown("or unsupported string method", name, NAMES.split(' ')));
+        return Err(unknown_here("or unsupported string method", name, NAMES.split(' '), OTHERS));
     }
     // Python looks the method up, and so fails on None, before it evaluates the arguments.
     let receiver = match arguments.iter().all(|argument| argument.as_literal().is_some()) {

@@ -54,7 +54,12 @@ fn unsupported(construct: &str) -> CompileError {
     let message = format!(
         "{construct} is outside the supported subset of Python; rewrite it with what docs/expressions.md lists"
     );
-    CompileError { message }
+    CompileError { message, needs_sdk: true }
+}
+
+/// Refuses a name that is not in the `subset`. It needs the SDK if it is among Python's `others`.
+fn unknown_here<'a>(kind: &str, name: &str, subset: impl IntoIterator<Item = &'a str>, others: &str) -> CompileError {
+    CompileError { needs_sdk: others.split(' ').any(|other| other == name), ..unknown(kind, name, subset) }
 }
 
 #[derive(Clone, Copy)]
@@ -185,7 +190,8 @@ impl Compiler<'_> {
                     && matches!(name.id.as_str(), "datetime" | "json" | "math" | "random" | "re" | "time" | "uuid")
                     && !is_field(&name.id)
                 {
-                    return Err(unsupported(&format!("the module `{}`", name.id)));
+                    // Nor does Beam import any for an expression.
+                    return Err(CompileError::new(unsupported(&format!("the module `{}`", name.id)).message));
                 }
                 let receiver = self.value(&method.value)?;
                 match (method.attr.as_str(), &args[..]) {

@@ -71,7 +71,10 @@ pub(super) fn operator(op: Operator, left: Expr, right: Expr) -> Result<Expr> {
         (Operator::Mult, [Utf8, Int64]) => operands.kernel(Utf8, |v, rows| methods::repeat(&v[0], &v[1], rows)),
         (Operator::Mult, [Int64, Utf8]) => operands.kernel(Utf8, |v, rows| methods::repeat(&v[1], &v[0], rows)),
         (Operator::Mult, [List(_), Int64] | [Int64, List(_)]) => Err(unsupported("repeating a list with `*`")),
-        (Operator::Mod, [Utf8, _]) => refuse!("formatting with `%` is not supported; use an f-string"),
+        (Operator::Mod, [Utf8, _]) => {
+            let message = "formatting with `%` is not supported natively; use an f-string".into();
+            Err(crate::CompileError { message, needs_sdk: true })
+        },
         _ => operands.mismatch(),
     }
 }

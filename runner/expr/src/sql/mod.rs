@@ -123,7 +123,7 @@ impl Visitor for Checker<'_> {
     type Break = CompileError;
 
     fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<CompileError> {
-        ControlFlow::Break(CompileError { message: "an expression cannot hold a query; use only its own row".into() })
+        ControlFlow::Break(CompileError::new("an expression cannot hold a query; use only its own row".into()))
     }
 
     fn pre_visit_expr(&mut self, syntax: &ast::Expr) -> ControlFlow<CompileError> {

@@ -1,6 +1,7 @@
 pub(crate) mod group_by_key;
 pub(crate) mod reshuffle;
 pub(crate) mod route;
+pub(crate) mod rows;
 pub(crate) mod sdk;
 pub(crate) mod side_input;
 pub(crate) mod source;

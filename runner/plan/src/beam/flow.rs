@@ -73,6 +73,8 @@ pub enum Op {
     GroupByKey,
     Flatten,
     Reshuffle,
+    /// Where elements come from native steps, or if it has an input, go to them.
+    Boundary,
     Sdk(Box<Sdk>),
 }
 

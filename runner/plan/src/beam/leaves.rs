@@ -10,6 +10,7 @@ use super::catalog::{Catalog, find, payload_of, urn_of};
 use super::flow::{Flow, Node, Op, Sdk};
 use super::{combine, decode, malformed, par_do, refusal, test_stream};
 use crate::error::{Error, Result};
+use crate::foreign::{ANNOTATION, BOUNDARY_URN};
 
 /// Those whose payload is a `ParDoPayload`.
 const PAR_DOS: [&str; 4] = [PAR_DO, PAIR_WITH_RESTRICTION, SPLIT_AND_SIZE, PROCESS_RESTRICTIONS];
@@ -39,7 +40,8 @@ pub fn leaves(components: &Components, roots: &[String]) -> Result<Flow> {
         match primitives(node, transform, components, &mut flow.catalog).map_err(|error| error.in_step(step))? {
             Some(nodes) => flow.nodes.extend(nodes),
             None => {
-                let whole = combine::is_lifted(transform, components).then_some(step).or(whole);
+                let is_whole = combine::is_lifted(transform, components) || transform.annotations.contains_key(ANNOTATION);
+                let whole = is_whole.then_some(step).or(whole);
                 pending.extend(transform.subtransforms.iter().rev().map(|child| (child, whole)));
             }
         }
@@ -66,6 +68,10 @@ fn primitives(
             }
         }
         _ if !transform.subtransforms.is_empty() => return Ok(None),
+        (BOUNDARY_URN, [] | [_], [_]) => {
+            let name = String::from_utf8_lossy(payload_of(&transform.spec)).into_owned();
+            return Ok(Some(vec![Node { name, op: Op::Boundary, ..node }]));
+        }
         (IMPULSE, [], [_]) => Op::Impulse,
         (GROUP_BY_KEY, [_], [_]) => Op::GroupByKey,
         (FLATTEN, inputs, [output]) if !inputs.contains(output) => Op::Flatten,

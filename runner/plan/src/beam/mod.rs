@@ -58,7 +58,7 @@ fn placed(pipeline: &Pipeline) -> Result<(Flow, Environments)> {
 }
 
 fn refusal(message: impl Into<String>) -> Error {
-    Error { line: None, step: None, message: message.into() }
+    Error::new(message)
 }
 
 /// The pipeline breaks a rule of Beam's model, which no released SDK is known to do.

@@ -54,6 +54,8 @@ fn transform(id: String, fused: Fused, catalog: &mut Catalog, environments: &Env
         Op::Flatten => return Ok(Transform::Flatten),
         Op::Impulse => Portable::Impulse,
         Op::TestStream { events, .. } => Portable::TestStream(events),
+        Op::Boundary if fused.first.inputs.is_empty() => Portable::ToSdk,
+        Op::Boundary => Portable::FromSdk,
         Op::Reshuffle => Portable::Reshuffle,
         Op::GroupByKey => {
             let merger = window_merger(&fused.first, catalog)?;

@@ -24,7 +24,7 @@ fn align(mut node: Node, catalog: &mut Catalog) -> Result<Vec<Node>> {
     };
     let (mut before, mut after) = (Vec::new(), None);
     match &node.op {
-        Op::Sdk(_) => {}
+        Op::Sdk(_) | Op::Boundary => {}
         Op::Impulse => {
             let bytes = catalog.standard(coder::BYTES, &[]);
             catalog.retype(&node.outputs[0], bytes)?;

@@ -52,15 +52,18 @@ const SUPPORTED: &[(&str, Kind)] = &[
     ("WriteToText", Kind::Write(FileKind::Text)),
 ];
 
-const NEEDS_SDK: &str = "AnomalyDetection Enrichment MLTransform PyTransform RunInference";
-const UNSUPPORTED: &str =
-    "DicomSearch ExtractWindowingInfo IcebergAddFiles Join MatchAll Reshuffle Sql StripErrorMetadata";
+const NEEDS_SDK: &str = "AnomalyDetection DicomSearch Enrichment ExtractWindowingInfo MLTransform MatchAll PyTransform \
+    Reshuffle RunInference StripErrorMetadata";
+const UNSUPPORTED: &str = "IcebergAddFiles Join Sql";
+/// What follows `ReadFrom` or `WriteTo` in the names of the bounded connectors that Beam has in Python.
+const SDK_CONNECTORS: &str = "Avro BigQuery Firestore MongoDB TFRecord";
 /// What follows `ReadFrom` or `WriteTo` in the names of Beam's other connectors.
-const CONNECTORS: &str = "Avro BigQuery BigQueryCDC BigTable BigtableCDC Datadog Debezium Delta DeltaCDC Firestore \
-    IbmMQ Iceberg IcebergCDC Jdbc Jms Kafka Kinesis MongoDB MySql Oracle Postgres PubSub Snowflake Spanner SpannerCDC \
-    Splunk SqlServer TFRecord";
+const CONNECTORS: &str = "BigQueryCDC BigTable BigtableCDC Datadog Debezium Delta DeltaCDC \
+    IbmMQ Iceberg IcebergCDC Jdbc Jms Kafka Kinesis MySql Oracle Postgres PubSub Snowflake Spanner SpannerCDC \
+    Splunk SqlServer";
 
-const STEP_KEYS: &[&str] = &["type", "name", "input", "config", "windowing"];
+pub(crate) const NO_DEPENDENCIES: &str = "is not supported; remove it, and install the packages beside Beam's Python SDK";
+pub(crate) const STEP_KEYS: &[&str] = &["type", "name", "input", "config", "windowing"];
 
 impl Kind {
     pub fn parse(node: &Node) -> Result<Self> {
@@ -70,7 +73,9 @@ impl Kind {
         let connector = name.strip_prefix("ReadFrom").or(name.strip_prefix("WriteTo"));
         let reason = match SUPPORTED.iter().find(|(known, _)| *known == name) {
             Some((_, kind)) => return Ok(*kind),
-            None if is_in(NEEDS_SDK, name) => "needs Beam's Python SDK, which Weirline does not run",
+            None if is_in(NEEDS_SDK, name) || connector.is_some_and(|store| is_in(SDK_CONNECTORS, store)) => {
+                return Err(node.error(format!("`{name}` needs Beam's Python SDK")).for_sdk());
+            }
             None if is_in(UNSUPPORTED, name) || connector.is_some_and(|store| is_in(CONNECTORS, store)) => {
                 "is a Beam transform that Weirline does not support"
             }
@@ -94,7 +99,7 @@ impl Kind {
         }
         step.only(STEP_KEYS)?
             .nested("config")?
-            .refuse("dependencies", "installs packages for a Beam SDK, which Weirline does not run; remove it")?
+            .refuse("dependencies", NO_DEPENDENCIES)?
             .refuse("reshuffle", "is not supported, as Weirline places the rows itself; remove it")?
             .only(&keys)
     }

@@ -43,7 +43,8 @@ pub(crate) struct AggregateSpec {
 
 impl CombineSpec {
     pub(super) fn parse(config: Mapping) -> Result<Self> {
-        let is_sql = expression::language(config)? == Language::Sql;
+        let language = expression::language(config)?;
+        let is_sql = language == Language::Sql;
         let group_by = names(config.require("group_by")?, "a field in `group_by`")?;
         let combine = config.require("combine")?;
         let mut aggregates = Vec::new();
@@ -52,7 +53,7 @@ impl CombineSpec {
                 return Err(Error::at(entry.line, format!("`{name}` is also in `group_by`; rename the aggregate")));
             }
             let (function, value) = function_and_value(&entry.node)?;
-            let (function, value) = if is_sql { sql(function, value)? } else { built_in(name, function, value)? };
+            let (function, value) = if is_sql { sql(function, value)? } else { built_in(name, function, value, language == Language::Python)? };
             aggregates.push(AggregateSpec { name: name.to_owned(), function, value });
         }
         if group_by.is_empty() && aggregates.is_empty() {
@@ -67,21 +68,22 @@ fn function_and_value(node: &Node) -> Result<(&Node, Option<&Node>)> {
     let Some(aggregate) = node.as_mapping() else { return Ok((node, None)) };
     let mut function = aggregate.only(&["fn", "value"])?.require("fn")?;
     if let Some(long_form) = function.as_mapping() {
-        let reason = "is for a custom CombineFn, which needs a Beam SDK; use a built-in function";
-        function = long_form.refuse("config", reason)?.only(&["type"])?.require("type")?;
+        let reason = "is for a custom CombineFn, which needs Beam's Python SDK";
+        function = long_form.refuse("config", reason).map_err(Error::for_sdk)?.only(&["type"])?.require("type")?;
     }
     Ok((function, aggregate.get("value")))
 }
 
 /// Beam evaluates `value` as Python even where the language is `generic`.
-fn built_in(name: &str, function: &Node, value: Option<&Node>) -> Result<(CombineFn, Expression)> {
+fn built_in(name: &str, function: &Node, value: Option<&Node>, is_python: bool) -> Result<(CombineFn, Expression)> {
     let text = function.text("the combine fn")?;
     if text.contains(['.', '(', ':']) {
-        return Err(function.error(format!(
-            "the combine fn `{text}` is not built in, and a custom one needs a Beam SDK; use one of {}, or set \
-             `language: sql` for SQL's",
+        let error = function.error(format!(
+            "the combine fn `{text}` is not built in, and a custom one needs a Beam SDK and `language: python`; the \
+             native ones are {}, or with `language: sql`, SQL's",
             listed(BUILT_IN.iter().map(|(name, _)| *name))
-        )));
+        ));
+        return Err(Error { needs_sdk: is_python, ..error });
     }
     let value = match value {
         Some(node) => Expression::parse(node, Language::Python)?,

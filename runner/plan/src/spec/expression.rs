@@ -22,7 +22,7 @@ impl Expression {
         let (node, output_type) = match node.as_mapping() {
             Some(config) => {
                 for key in ["callable", "path", "name"] {
-                    config.refuse(key, "needs a Beam SDK, which Weirline does not run; write an `expression`")?;
+                    config.refuse(key, "needs Beam's Python SDK").map_err(Error::for_sdk)?;
                 }
                 config.only(&["expression", "output_type"])?;
                 let output_type = |node| Ok((json_type::parse(node)?, json_type::is_nullable(node)));
@@ -51,7 +51,7 @@ impl Expression {
     }
 
     pub fn located(&self, compiled: Result<Expr, CompileError>) -> Result<Expr> {
-        compiled.map_err(|error| Error::at(self.line, error.message))
+        compiled.map_err(|error| Error { needs_sdk: error.needs_sdk, ..Error::at(self.line, error.message) })
     }
 
     /// The expression compiled to `expr`, whose type its step cannot use.
@@ -63,11 +63,10 @@ impl Expression {
 
 pub(super) fn language(config: Mapping) -> Result<Language> {
     let Some(node) = config.get("language") else { return Ok(Language::Generic) };
-    if let name @ ("java" | "javascript") = node.text("`language`")? {
-        let advice = "use `python`, `sql` or `generic`";
-        return Err(
-            node.error(format!("the language `{name}` needs a Beam SDK, which Weirline does not run; {advice}"))
-        );
+    match node.text("`language`")? {
+        "java" => return Err(node.error("the language `java` is not supported; use `python`, `sql` or `generic`")),
+        "javascript" => return Err(node.error("the language `javascript` needs Beam's Python SDK").for_sdk()),
+        _ => {}
     }
     let languages = [
         ("generic", Language::Generic),

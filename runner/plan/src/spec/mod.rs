@@ -12,12 +12,13 @@ use itertools::Itertools;
 use weirline_files::{ReadSpec, WriteSpec};
 use weirline_model::WindowFn;
 
-pub(crate) use self::catalog::Kind;
+pub(crate) use self::catalog::{Kind, NO_DEPENDENCIES, STEP_KEYS};
 pub(crate) use self::combine::{AggregateSpec, CombineSpec};
 pub(crate) use self::expression::Expression;
 pub(crate) use self::windowing::{describe as describe_windowing, parse as windowing};
 use crate::elements;
 use crate::error::{Error, Result};
+use crate::foreign::Foreign;
 use crate::graph::{ErrorHandling, LogLevel};
 use crate::yaml::{Mapping, Node, Value};
 
@@ -52,6 +53,7 @@ pub(crate) enum Spec {
         prefix: String,
     },
     AssertEqual(Vec<Node>),
+    Foreign(Foreign),
 }
 
 #[derive(Clone, Debug)]

@@ -33,7 +33,7 @@ fn misspelt_names_get_a_suggestion() {
 #[test]
 fn what_beam_has_and_weirline_lacks_is_refused_by_name() {
     refused_step("{type: PyTransform}", &["`PyTransform` needs Beam's Python SDK"]);
-    refused_step("{type: WriteToBigQuery}", &["`WriteToBigQuery` is a Beam transform"]);
+    refused_step("{type: WriteToKafka}", &["`WriteToKafka` is a Beam transform"]);
     refused_step("{type: Filter, config: {language: javascript, keep: b}}", &["`javascript` needs"]);
     refused_step("{type: Filter, config: {language: python, keep: {callable: f}}}", &["`callable` needs"]);
     refused_step("{type: Combine, config: {group_by: k, combine: {n: my.Fn}}}", &["`my.Fn`", "needs a Beam SDK"]);
@@ -51,7 +51,7 @@ fn no_key_is_ignored() {
     refused(&chain(&["{type: Create, config: {elements: [], reshuffle: false}}"]), &["`reshuffle`"]);
     let with = |top: &str| format!("{}{top}", chain(&[ROWS]));
     refused(&with("tests: []"), &["line 5", "`tests`"]);
-    refused(&with("providers: []"), &["`providers`"]);
+    refused(&with("providers: python"), &["`providers`"]);
     refused(&with("options: {streaming: true}"), &["`streaming`"]);
     refused(&with("options: {num_workers: 3}"), &["`num_workers`"]);
     graph(&with("options: {streaming: false, yaml_experimental_features: Combine}"));

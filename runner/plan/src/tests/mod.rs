@@ -39,7 +39,7 @@ fn try_graph(text: &str) -> Result<Graph, Error> {
         .reads()
         .into_iter()
         .map(|(name, _, spec)| (name.to_owned(), Arc::new(runtime.block_on(weirline_files::discover(spec)).unwrap())));
-    pipeline.graph(&inputs.collect::<BTreeMap<_, _>>()).inspect(check_promises)
+    pipeline.plan(&inputs.collect::<BTreeMap<_, _>>(), None)?.graph().inspect(check_promises)
 }
 
 #[track_caller]

@@ -2,8 +2,9 @@
 
 mod combine;
 mod flatten;
+mod foreign;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -12,6 +13,7 @@ use weirline_expr::{Expr, type_name};
 use weirline_files::Input;
 
 pub(crate) use self::flatten::realign_flattens;
+pub(crate) use self::foreign::Boundary;
 use crate::elements;
 use crate::error::{Error, Result};
 use crate::graph::{Collection, Port, Step, Transform, UNIFY_SCHEMA};
@@ -19,15 +21,17 @@ use crate::names::Names;
 use crate::spec::{Expression, Name, Spec};
 use crate::wiring::{Wired, output_is_read};
 
+/// None if it has come to a foreign step that is not yet expanded, which is then the last in `boundary`.
 pub(crate) fn type_steps(
     wired: &[Wired],
     found: &BTreeMap<String, Arc<Input>>,
+    boundary: &mut Boundary,
     names: &mut Names,
-) -> Result<Vec<Step>> {
+) -> Result<Option<Vec<Step>>> {
     let mut builder = Builder::new(names);
     // For each step, a read before it whose types were inferred from no records.
     let mut unsampled: Vec<Option<&str>> = Vec::new();
-    for wired in wired {
+    for (index, wired) in wired.iter().enumerate() {
         let blank = wired.inputs.iter().find_map(|port| unsampled[port.step]);
         let is_blank = found.get(&wired.name).is_some_and(|input| input.lacks_sample());
         unsampled.push(blank.or(is_blank.then_some(&wired.name)));
@@ -38,6 +42,16 @@ pub(crate) fn type_steps(
             }
             None => error,
         };
+        if let Spec::Foreign(foreign) = &wired.spec {
+            if !boundary.add(index, foreign, &mut builder).map_err(|error| error.in_step(&wired.name))? {
+                return Ok(None);
+            }
+            builder.positions.push(usize::MAX);
+            continue;
+        }
+        for port in &wired.inputs {
+            boundary.fetch(*port, wired, &mut builder).map_err(|error| error.in_step(&wired.name))?;
+        }
         let inputs = builder.inputs(&wired.inputs, &wired.name, wired.line).map_err(explain)?;
         let input = inputs.first().map_or_else(|| Arc::new(Schema::empty()), |port| builder.schema(*port).clone());
         let (transform, mut schemas) = type_step(wired, &input, found)
@@ -59,7 +73,7 @@ pub(crate) fn type_steps(
             error_handling: wired.error_handling.clone(),
         });
     }
-    Ok(builder.steps)
+    Ok(Some(builder.steps))
 }
 
 fn error_schema(element: DataType) -> SchemaRef {
@@ -70,14 +84,16 @@ fn error_schema(element: DataType) -> SchemaRef {
 /// Copies a list of steps in order, with room for new ones between them.
 struct Builder<'a> {
     steps: Vec<Step>,
-    /// Where each step of the original list now is.
+    /// Where each step of the original list now is. A foreign step is nowhere.
     positions: Vec<usize>,
+    /// What stands for each output of a foreign step that a native one reads.
+    fetched: HashMap<Port, Port>,
     names: &'a mut Names,
 }
 
 impl<'a> Builder<'a> {
     fn new(names: &'a mut Names) -> Self {
-        Self { steps: Vec::new(), positions: Vec::new(), names }
+        Self { steps: Vec::new(), positions: Vec::new(), fetched: HashMap::new(), names }
     }
 
     fn push(&mut self, step: Step) {
@@ -87,7 +103,7 @@ impl<'a> Builder<'a> {
 
     /// Where a port of the original list now is.
     fn moved(&self, port: Port) -> Port {
-        Port { step: self.positions[port.step], ..port }
+        self.fetched.get(&port).copied().unwrap_or(Port { step: self.positions[port.step], ..port })
     }
 
     fn schema(&self, port: Port) -> &SchemaRef {
@@ -149,6 +165,7 @@ fn type_step(
         Spec::LogForTesting { level, prefix } => {
             (Transform::LogForTesting { level: *level, prefix: prefix.clone() }, same)
         }
+        Spec::Foreign(foreign) => return Err(foreign.reason.clone()),
         Spec::AssertEqual(expected) => (Transform::AssertEqual(elements::rows(expected, input.clone())?), Vec::new()),
     })
 }

@@ -1,12 +1,16 @@
 //! Unfolds chains, composites and implicit steps into one list, in which every step comes after its inputs.
 
+mod foreign;
 mod scope;
+
+use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use weirline_files::{WriteSpec, same_output, would_read_output};
 use weirline_model::WindowFn;
 
 use self::scope::{Inputs, Member, Output, Reference, Scope};
+use crate::document::Providers;
 use crate::error::{Error, Result};
 use crate::graph::{ErrorHandling, Port};
 use crate::names::Names;
@@ -29,8 +33,9 @@ pub(crate) struct Wired {
     pub window_fn: WindowFn,
 }
 
-pub(crate) fn wire(pipeline: &Node) -> Result<(Vec<Wired>, Names)> {
-    let mut wiring = Wiring::default();
+/// `reasons` has, by name, the steps that typing has found to need the SDK.
+pub(crate) fn wire(pipeline: &Node, providers: &Providers, reasons: &BTreeMap<String, Error>) -> Result<(Vec<Wired>, Names)> {
+    let mut wiring = Wiring { providers, reasons, steps: Vec::new(), names: Names::default(), error_outputs: Vec::new() };
     let body = match &pipeline.value {
         Value::List(steps) => Body { line: pipeline.line, steps: steps.iter().collect(), ..Body::default() },
         _ => {
@@ -80,15 +85,16 @@ impl<'a> Body<'a> {
     }
 }
 
-#[derive(Default)]
-struct Wiring {
+struct Wiring<'a> {
+    providers: &'a Providers,
+    reasons: &'a BTreeMap<String, Error>,
     steps: Vec<Wired>,
     names: Names,
     /// Every error output, with what to say if nothing reads it.
     error_outputs: Vec<(Port, Error)>,
 }
 
-impl Wiring {
+impl Wiring<'_> {
     /// `outer` is what the steps may read from outside, and `is_fed` says that it was given to this very body.
     fn body(&mut self, body: &Body, prefix: &str, outer: &[(String, Port)], is_fed: bool) -> Result<Vec<Output>> {
         if body.steps.is_empty() {
@@ -96,7 +102,7 @@ impl Wiring {
         }
         let nodes = body.steps.iter().copied().chain(body.extra).collect_vec();
         check_count(body.line, nodes.len())?;
-        let scope = Scope::new(&nodes, outer, prefix, &mut self.names)?;
+        let scope = Scope::new(&nodes, outer, prefix, self.providers, &mut self.names)?;
         let in_step = |index: usize| {
             let name = &scope.members[index].full_name;
             move |error: Error| error.in_step(name)
@@ -122,19 +128,21 @@ impl Wiring {
             }
         }
 
+        let exports = body.exports.map(|step| scope.references(step, "output")).transpose()?;
         let mut outputs = vec![Vec::new(); nodes.len()];
         for index in scope.order(&inputs)? {
             let ports = scope.ports(&inputs[index], &outputs).map_err(in_step(index))?;
+            let asked = scope::asked(inputs.iter().chain(&exports), index);
             outputs[index] =
-                self.member(&scope.members[index], ports, outer, body.window_fn).map_err(in_step(index))?;
+                self.member(&scope.members[index], ports, outer, body.window_fn, &asked).map_err(in_step(index))?;
         }
 
-        match body.exports {
-            Some(step) => {
-                let exported = scope.ports(&scope.references(step, "output")?, &outputs)?;
+        match exports {
+            Some(exports) => {
+                let exported = scope.ports(&exports, &outputs)?;
                 let export = |(name, ports): (String, Vec<Port>)| {
                     let port = self.flatten(format!("{prefix}Flatten[{name}]"), body.line, ports)?;
-                    Ok(Output { name, port, is_errors: false })
+                    Ok(Output { name, port, is_named_only: false })
                 };
                 exported.into_iter().map(export).collect()
             }
@@ -152,15 +160,24 @@ impl Wiring {
         inputs: Inputs<Port>,
         outer: &[(String, Port)],
         for_sources: Option<WindowFn>,
+        asked: &[&str],
     ) -> Result<Vec<Output>> {
         let (name, step) = (&member.full_name, member.step.refuse("resource_hints", NO_HINTS)?);
         let window_fn = match step.get("windowing") {
-            Some(_) if member.kind == Some(Kind::WindowInto) => None,
+            Some(_) if member.kind == Some(Ok(Kind::WindowInto)) => None,
             Some(node) => Some(spec::windowing(node)?),
             None => for_sources.filter(|_| inputs.is_empty()),
         };
-        if let Some(kind) = member.kind {
-            return self.leaf(member, kind, inputs, window_fn);
+        if let Some(kind) = member.kind.clone() {
+            let reason = match (kind.and_then(|kind| Ok((kind, Leaf::parse(kind, step)?))), self.reasons.get(name)) {
+                (Ok((kind, leaf)), None) | (Ok((kind @ (Kind::Flatten | Kind::WindowInto), leaf)), _) => {
+                    return self.leaf(member, (kind, leaf), inputs, window_fn);
+                }
+                (Err(error), _) if !error.needs_sdk => return Err(error),
+                (Err(reason), _) => reason,
+                (_, Some(reason)) => reason.clone(),
+            };
+            return self.foreign(member, reason, inputs, window_fn, asked);
         }
         step.only(&[PIPELINE_KEYS, &["name", "input", "output"]].concat())?;
         let body = Body { window_fn, ..Body::parse(step, member.type_name == "chain")? };
@@ -175,12 +192,11 @@ impl Wiring {
     fn leaf(
         &mut self,
         member: &Member,
-        kind: Kind,
+        (kind, leaf): (Kind, Leaf),
         inputs: Inputs<Port>,
         window_fn: Option<WindowFn>,
     ) -> Result<Vec<Output>> {
         let (name, line) = (&member.full_name, member.step.line);
-        let leaf = Leaf::parse(kind, member.step)?;
         let inputs = self.leaf_inputs(member, kind, inputs, window_fn)?;
         let error_handling = leaf.errors.as_ref().map(|(_, handling)| handling.clone());
         let step = self.push(name.clone(), line, inputs, leaf.spec.clone(), error_handling.clone())?.step;
@@ -206,16 +222,20 @@ impl Wiring {
             let port = self.window(member, &suffix, port, window_fn.filter(|_| kind.is_source()))?;
             let is_errors = errors == Some(output);
             if let Some((errors, _)) = leaf.errors.as_ref().filter(|_| is_errors) {
-                let message = format!(
-                    "nothing reads the error output, so failed records would be lost; give a step `input: {}.{output}` \
-                     (in a chain, under `extra_transforms`)",
-                    member.label
-                );
-                self.error_outputs.push((port, Error::at(errors.line, message).in_step(name)));
+                self.expect_reader(member, output, errors.line, port);
             }
-            outputs.push(Output { name: output.to_owned(), port, is_errors });
+            outputs.push(Output { name: output.to_owned(), port, is_named_only: is_errors });
         }
         Ok(outputs)
+    }
+
+    fn expect_reader(&mut self, member: &Member, output: &str, line: usize, port: Port) {
+        let message = format!(
+            "nothing reads the error output, so failed records would be lost; give a step `input: {}.{output}` \
+             (in a chain, under `extra_transforms`)",
+            member.label
+        );
+        self.error_outputs.push((port, Error::at(line, message).in_step(&member.full_name)));
     }
 
     fn leaf_inputs(
@@ -301,6 +321,7 @@ impl Wiring {
             Spec::WindowInto(window_fn) => window_fn,
             _ => upstream.first().map_or(WindowFn::Global, |step| step.window_fn),
         };
+        let spec = self.relocated(&name, spec, inputs.len());
         self.steps.push(Wired { name, line, inputs, spec, error_handling, window_fn });
         Ok(Port { step: self.steps.len() - 1, output: 0 })
     }

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use crate::document::Providers;
 use crate::error::{Error, Result, listed};
 use crate::graph::Port;
 use crate::names::Names;
@@ -16,15 +17,16 @@ pub(super) type Inputs<T> = Vec<(String, Vec<T>)>;
 pub(super) struct Output {
     pub name: String,
     pub port: Port,
-    pub is_errors: bool,
+    /// Whether a reference must name it, as it must an error output.
+    pub is_named_only: bool,
 }
 
 /// A step as it is written.
 pub(super) struct Member<'a> {
     pub step: Mapping<'a>,
     pub type_name: &'a str,
-    /// None for a chain or a composite.
-    pub kind: Option<Kind>,
+    /// None for a chain or a composite. The error says why its type needs the SDK.
+    pub kind: Option<Result<Kind>>,
     /// Its `name`, or else its type.
     pub label: &'a str,
     pub full_name: String,
@@ -47,8 +49,8 @@ pub(super) struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     /// `prefix` starts the members' full names.
-    pub fn new(nodes: &[&'a Node], outer: &'a [(String, Port)], prefix: &str, names: &mut Names) -> Result<Self> {
-        let mut members = nodes.iter().map(|node| Member::parse(node, prefix)).collect::<Result<Vec<_>>>()?;
+    pub fn new(nodes: &[&'a Node], outer: &'a [(String, Port)], prefix: &str, providers: &Providers, names: &mut Names) -> Result<Self> {
+        let mut members = nodes.iter().map(|node| Member::parse(node, prefix, providers)).collect::<Result<Vec<_>>>()?;
         // A step that is given a name keeps it, even if an earlier step has that as its type.
         for member in members.iter_mut().sorted_by_key(|member| member.step.get("name").is_none()) {
             member.full_name = names.claim(std::mem::take(&mut member.full_name));
@@ -154,10 +156,19 @@ impl<'a> Scope<'a> {
     }
 }
 
+/// The names by which `references` ask for outputs of a member.
+pub(super) fn asked<'a>(references: impl Iterator<Item = &'a Inputs<Reference>>, member: usize) -> Vec<&'a str> {
+    let names = references.flatten().flat_map(|(_, all)| all).filter_map(|reference| match reference {
+        Reference::Member { index, output, .. } if *index == member => output.as_deref(),
+        _ => None,
+    });
+    names.collect()
+}
+
 /// The output called `wanted`, or else the only one that is not for errors.
 fn pick(label: &str, outputs: &[Output], wanted: Option<&str>, line: usize) -> Result<Port> {
     let names = || outputs.iter().map(|output| output.name.as_str());
-    let matching = outputs.iter().filter(|output| wanted.map_or(!output.is_errors, |wanted| output.name == wanted));
+    let matching = outputs.iter().filter(|output| wanted.map_or(!output.is_named_only, |wanted| output.name == wanted));
     matching.exactly_one().map(|output| output.port).map_err(|_| match (outputs.first(), wanted) {
         (None, _) => Error::at(
             line,
@@ -174,7 +185,7 @@ fn pick(label: &str, outputs: &[Output], wanted: Option<&str>, line: usize) -> R
 }
 
 impl<'a> Member<'a> {
-    fn parse(node: &'a Node, prefix: &str) -> Result<Self> {
+    fn parse(node: &'a Node, prefix: &str, providers: &Providers) -> Result<Self> {
         let step = node.mapping("a step")?;
         let name = step.get("name").map(|node| node.name("`name`")).transpose()?;
         let in_step = |error: Error, label: &str| error.in_step(&format!("{prefix}{label}"));
@@ -185,7 +196,14 @@ impl<'a> Member<'a> {
             "composite" => (name.unwrap_or("Composite"), None),
             _ => {
                 let label = name.unwrap_or(type_name);
-                (label, Some(Kind::parse(type_node).map_err(|error| in_step(error, label))?))
+                match Kind::parse(type_node) {
+                    kind if providers.may_give(type_name, kind.is_ok()) => {
+                        let message = format!("`{type_name}` comes from `providers`, which need Beam's Python SDK");
+                        (label, Some(Err(type_node.error(message).for_sdk())))
+                    }
+                    Err(error) if !error.needs_sdk => return Err(in_step(error, label)),
+                    kind => (label, Some(kind)),
+                }
             }
         };
         Ok(Self { step, type_name, kind, label, full_name: format!("{prefix}{label}") })

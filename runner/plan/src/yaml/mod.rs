@@ -22,7 +22,7 @@ const MAX_DEPTH: usize = 64;
 pub(crate) fn checked_text(text: &str) -> Result<&str> {
     if text.len() > MAX_BYTES {
         let message = format!("the pipeline is over {} MiB; move its data to files and read those", MAX_BYTES >> 20);
-        return Err(Error { line: None, step: None, message });
+        return Err(Error::new(message));
     }
     Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }

@@ -1,0 +1,105 @@
+//! Joins the native steps and the SDK's into one graph. A `ToSdk` or `FromSdk` step is in both, under one name.
+
+use std::collections::{HashMap, HashSet};
+
+use itertools::Itertools;
+use weirline_model::WindowFn;
+use weirline_model::coder::WindowCoder;
+use weirline_proto::pipeline as beam;
+
+use super::Label;
+use crate::error::{Error, Result};
+use crate::names::Names;
+use crate::spec::describe_windowing;
+use crate::{Collection, Port, Portable, Step, Transform, from_beam};
+
+/// Among the native `steps`, a `FromSdk` has no input yet. `foreign` has the name and line of each foreign step.
+pub(crate) fn splice(
+    mut steps: Vec<Step>,
+    expansion: &beam::Pipeline,
+    foreign: &[Error],
+    names: &mut Names,
+) -> Result<Vec<Step>> {
+    let boundaries: HashMap<_, _> =
+        steps.iter().enumerate().filter(|(_, step)| is_boundary(step)).map(|(at, step)| (step.name.clone(), at)).collect();
+    let lowered = from_beam(&as_needed(expansion, &boundaries))?.steps;
+    let mut positions = Vec::new();
+    for step in &lowered {
+        let owners = foreign.iter().filter(|owner| owner.step.as_ref().is_some_and(|name| is_part(&step.name, name)));
+        let owner = owners.max_by_key(|owner| owner.step.as_ref().map(String::len));
+        let line = owner.and_then(|owner| owner.line);
+        let refuse = |message| Error { line, step: owner.and_then(|owner| owner.step.clone()), ..Error::at(0, message) };
+        if step.outputs.iter().flat_map(|output| &output.encoding).any(|encoding| !encoding.bounded) {
+            return Err(refuse("its output is unbounded, and Beam YAML runs only in batch; use a bounded transform".into()));
+        }
+        let inputs = step.inputs.iter().map(|port| Port { step: positions[port.step], ..*port }).collect();
+        let position = boundaries.get(&step.name).copied().filter(|_| is_boundary(step));
+        positions.push(position.unwrap_or(steps.len()));
+        match position.map(|position| &mut steps[position]) {
+            Some(to_sdk) if step.inputs.is_empty() => to_sdk.outputs = step.outputs.clone(),
+            Some(from_sdk) => {
+                let (given, assumed) = (&step.outputs[0], from_sdk.outputs[0].window_fn);
+                if !is_windowed_by(given, assumed) {
+                    return Err(refuse(format!(
+                        "it changes the windowing, but the native steps after it expect {}; set the windowing in a \
+                         WindowInto step or with `windowing` instead",
+                        describe_windowing(assumed)
+                    )));
+                }
+                from_sdk.inputs = inputs;
+            }
+            None => {
+                steps.push(Step { name: names.claim(step.name.clone()), line: line.unwrap_or(0), inputs, ..step.clone() })
+            }
+        }
+    }
+    Ok(sorted(&steps))
+}
+
+fn is_boundary(step: &Step) -> bool {
+    matches!(step.transform, Transform::Portable(Portable::ToSdk | Portable::FromSdk))
+}
+
+fn is_part(name: &str, whole: &str) -> bool {
+    name.strip_prefix(whole).is_some_and(|rest| rest.starts_with('/'))
+}
+
+/// A function that only the SDK knows passes for the global one, but its windows do not.
+fn is_windowed_by(collection: &Collection, window_fn: WindowFn) -> bool {
+    let coder = if window_fn == WindowFn::Global { WindowCoder::Global } else { WindowCoder::Interval };
+    collection.window_fn == window_fn && collection.encoding.as_ref().is_some_and(|encoding| encoding.window == coder)
+}
+
+/// The SDK offers every typed output to native steps. This drops the offers that none took, and gives the rest of the
+/// transforms the names of the user's steps.
+fn as_needed(expansion: &beam::Pipeline, boundaries: &HashMap<String, usize>) -> beam::Pipeline {
+    let (mut pipeline, mut unused) = (expansion.clone(), HashSet::new());
+    let transforms = &mut pipeline.components.get_or_insert_default().transforms;
+    for (id, transform) in transforms.iter_mut() {
+        let Some(Label { step, feeds, .. }) = Label::of(transform) else { continue };
+        transform.unique_name = step;
+        if feeds.is_some_and(|name| !boundaries.contains_key(&name)) {
+            unused.insert(id.clone());
+        }
+    }
+    let lists = transforms.values_mut().map(|transform| &mut transform.subtransforms);
+    lists.chain([&mut pipeline.root_transform_ids]).for_each(|ids| ids.retain(|id| !unused.contains(id)));
+    pipeline
+}
+
+/// Puts each step after its inputs.
+fn sorted(steps: &[Step]) -> Vec<Step> {
+    let (mut positions, mut sorted) = (vec![None; steps.len()], Vec::new());
+    let mut path = (0..steps.len()).rev().collect_vec();
+    while let Some(index) = path.pop() {
+        let step = &steps[index];
+        if let Some(waited_for) = step.inputs.iter().find(|port| positions[port.step].is_none()) {
+            path.extend([index, waited_for.step]);
+        } else if positions[index].is_none() {
+            let inputs = step.inputs.iter().filter_map(|port| Some(Port { step: positions[port.step]?, ..*port }));
+            sorted.push(Step { inputs: inputs.collect(), ..step.clone() });
+            positions[index] = Some(sorted.len() - 1);
+        }
+    }
+    sorted
+}

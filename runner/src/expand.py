@@ -1,0 +1,225 @@
+"""Builds the steps of a Beam YAML pipeline that are not native, and submits them to Weirline.
+
+The file in `argv[1]` holds the planner's request; runner/plan/src/foreign describes it and reads the answer. Rows reach
+and leave these steps as bytes in Beam's row coder. If Beam refuses a step, its message replaces the request.
+"""
+
+from __future__ import annotations
+
+import json
+import numbers
+import sys
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.coders.row_coder import RowCoder
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.portability.api import schema_pb2
+from apache_beam.transforms import window
+from apache_beam.typehints import schemas
+from apache_beam.utils.timestamp import Duration, Timestamp
+from apache_beam.yaml import yaml_provider, yaml_transform
+
+WIDENED = {"BYTE": "INT64", "INT16": "INT64", "INT32": "INT64", "FLOAT": "DOUBLE"}
+CLASSES: dict[str, Any] = {
+    "BOOLEAN": bool,
+    "INT64": (int, numbers.Integral),
+    "DOUBLE": (float, numbers.Real),
+    "STRING": str,
+    "BYTES": bytes,
+}
+
+
+class Untyped(Exception):
+    """Its text says what is wrong with an output."""
+
+
+def field_type(described: Any) -> Any:
+    if isinstance(described, str):
+        return schema_pb2.FieldType(nullable=True, atomic_type=described)
+    if "array" in described:
+        return schema_pb2.FieldType(nullable=True, array_type={"element_type": field_type(described["array"])})
+    return schema_pb2.FieldType(nullable=True, row_type={"schema": schema(described)})
+
+
+def schema(row: Any) -> Any:
+    fields = [schema_pb2.Field(name=name, type=field_type(described)) for name, described in row["row"]]
+    return schema_pb2.Schema(id=str(uuid.uuid4()), fields=fields)
+
+
+def describe(given: Any, field: str) -> Any:
+    kind = given.WhichOneof("type_info")
+    if kind == "atomic_type" and (name := schema_pb2.AtomicType.Name(given.atomic_type)) in {*CLASSES, *WIDENED}:
+        return WIDENED.get(name, name)
+    if kind in ("array_type", "iterable_type"):
+        return {"array": describe(getattr(given, kind).element_type, field)}
+    if kind == "row_type":
+        return describe_row(given.row_type.schema, f"{field}.")
+    raise Untyped(f"has no native type for `{field}`")
+
+
+def describe_row(given: Any, prefix: str = "") -> Any:
+    return {"row": [[field.name, describe(field.type, prefix + field.name)] for field in given.fields]}
+
+
+def describe_output(output: Any) -> Any:
+    try:
+        return describe_row(schemas.schema_from_element_type(output.element_type))
+    except Untyped as why:
+        return str(why)
+    except (TypeError, ValueError):
+        return "has no schema"
+
+
+def check(value: Any, described: Any, field: str) -> None:
+    """Beam infers types without enforcing them, and its coders would turn 1.5 into 1, or a string into a list."""
+    if value is None:
+        return
+    if isinstance(described, str):
+        fits = isinstance(value, CLASSES[described])
+    elif "row" in described:
+        fits = True
+        for name, inner in described["row"]:
+            check(getattr(value, name), inner, name)
+    elif fits := not isinstance(value, (str, bytes, dict)) and iter(value) is not value:
+        for item in value:
+            check(item, described["array"], field)
+    if not fits:
+        raise TypeError(f"`{field}` is a {type(value).__name__}, not what Beam inferred; give it an `output_type`")
+
+
+def window_fn(described: Any) -> Any:
+    name, *millis = described
+    lengths = [Duration(micros=1000 * length) for length in millis]
+    if len(lengths) > 1:
+        lengths[-1] = Timestamp(micros=lengths[-1].micros)
+    return getattr(window, name)(*lengths)
+
+
+class Boundary(beam.PTransform):
+    """Stands for the native step of this name."""
+
+    def __init__(self, name: str, windowing: Any) -> None:
+        super().__init__()
+        self.name, self.windowing = name, windowing
+
+    def expand(self, given: Any) -> Any:
+        return beam.PCollection(given.pipeline, element_type=bytes, windowing=self.windowing)
+
+    def infer_output_type(self, _: Any) -> Any:
+        return bytes
+
+    def to_runner_api_parameter(self, _: Any) -> tuple[str, bytes]:
+        return "weirline:transform:boundary:v1", self.name.encode()
+
+
+class Labelled(beam.PTransform):
+    """Tells the planner which of the user's steps its parts belong to."""
+
+    def __init__(self, build: Callable[[Any], Any], **facts: Any) -> None:
+        super().__init__()
+        self.build, self.facts = build, facts
+
+    def expand(self, given: Any) -> Any:
+        return self.build(given)
+
+    def annotations(self) -> dict[str, bytes]:
+        return {"weirline_step": json.dumps(self.facts).encode()}
+
+
+def receive(pipeline: Any, step: str, source: Any) -> Any:
+    row = schema(source["type"])
+    coder, windowing = RowCoder(row), beam.Windowing(window_fn(source["windowing"]))
+    decode = beam.Map(lambda encoded: coder.decode(encoded)).with_output_types(schemas.named_tuple_from_schema(row))
+    boundary = Boundary(source["boundary"], windowing)
+    return pipeline | source["boundary"] >> Labelled(lambda begin: begin | boundary | "Decode" >> decode, step=step)
+
+
+def offer(output: Any, step: str, name: str, row: Any) -> None:
+    coder = RowCoder(schema(row))
+
+    def encode(element: Any) -> bytes:
+        check(element, row, "")
+        return bytes(coder.encode(element))
+
+    parts = "Encode" >> beam.Map(encode), Boundary(name, output.windowing)
+    _ = output | name >> Labelled(lambda rows: rows | parts[0] | parts[1], step=step, feeds=name)
+
+
+def transform(step: Any, providers: Any) -> Any:
+    if step["type"] == "WindowInto":
+        return beam.WindowInto(window_fn(step["windowing"]))
+    spec = {"type": step["type"], "name": step["name"].replace(".", "_"), "config": json.loads(step["config"]) or {}}
+    spec |= {"__line__": step["line"], "__uuid__": step["name"]} | ({} if step["inputs"] else {"input": {}})
+    return yaml_transform.YamlTransform(spec, providers)
+
+
+def pick(result: Any, wanted: Any, config: Any) -> Any:
+    outputs = result if isinstance(result, dict) else {result.tag or "out": result}
+    if wanted["name"] in outputs:
+        return outputs[wanted["name"]]
+    errors = (config.get("error_handling") or {}).get("output")
+    others = [output for name, output in outputs.items() if name != errors]
+    if wanted["is_main"] and len(others) == 1:
+        return others[0]
+    if not outputs:
+        raise ValueError("it has no output; read from the step before it")
+    raise ValueError(f"it has the outputs {', '.join(f'`{name}`' for name in outputs)}; name one of those in `input`")
+
+
+def add(pipeline: Any, step: Any, providers: Any, outputs: dict[tuple[str, str], Any]) -> None:
+    name, config = step["name"], json.loads(step["config"]) or {}
+    inputs = {
+        source["key"]: outputs[source["step"], source["output"]] if "step" in source else receive(pipeline, name, source)
+        for source in step["inputs"]
+    }
+    described: dict[str, Any] = {}
+
+    def build(given: Any) -> Any:
+        result = transform(step, providers).expand(given) if step["type"] != "WindowInto" else given | transform(step, providers)
+        for wanted in step["outputs"]:
+            outputs[name, wanted["name"]] = output = pick(result, wanted, config)
+            described[wanted["name"]] = describe_output(output)
+        return result
+
+    given = inputs if len(inputs) > 1 else next(iter(inputs.values()), pipeline)
+    _ = given | name >> Labelled(build, step=name, outputs=described)
+    for wanted in step["outputs"]:
+        if isinstance(row := described[wanted["name"]], dict):
+            offer(outputs[name, wanted["name"]], name, wanted["boundary"], row)
+
+
+def refuse_other_sdks(provider: Any) -> None:
+    """These providers would download and start an expansion service, whose steps need a harness of their own."""
+    reason = "Weirline runs only transforms that are written in Python and installed beside Beam"
+    provider.available = lambda _: yaml_provider.NotAvailableWithReason(reason)
+    for kind in provider.__subclasses__():
+        refuse_other_sdks(kind)
+
+
+def main(path: Path) -> None:
+    request = json.loads(path.read_text(encoding="utf-8"))
+    refuse_other_sdks(yaml_provider.ExternalProvider)
+    options = PipelineOptions(
+        ["--runner=PortableRunner", "--experiments=pre_optimize=none"],
+        pickle_library="cloudpickle",
+        save_main_session=False,
+        yaml_experimental_features=request["features"],
+    )
+    pipeline = beam.Pipeline(options=options)
+    outputs: dict[tuple[str, str], Any] = {}
+    try:
+        providers = yaml_provider.merge_providers(yaml_provider.parse_providers("", json.loads(request["providers"]) or []))
+        for step in request["steps"]:
+            add(pipeline, step, providers, outputs)
+    except Exception as error:
+        path.write_text(f"Beam's Python SDK refuses it: {error}", encoding="utf-8")
+        sys.exit(1)
+    pipeline.run().wait_until_finish()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,79 @@
+//! Has Beam's Python SDK expand the steps of a Beam YAML pipeline that are not native, by running `expand.py` as a
+//! program. It runs once for each such step, since what one gives decides whether the next is native.
+
+use std::process::Stdio;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use weirline_control::FailureReason;
+use weirline_jobs::{Host, Invocation, Resources};
+use weirline_plan::Plan;
+
+use crate::coordinator::Fault;
+use crate::program::Program;
+use crate::staging::StagedPipeline;
+
+const PYTHON: &str = "python3";
+const SCRIPT: &str = include_str!("expand.py");
+/// Importing it would take seconds.
+const FIND_BEAM: &str = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('apache_beam'))";
+const NONE_HERE: &str = "The step would run in Beam's Python SDK, but no `python3` on PATH has it. Install it with \
+    `pip install 'apache-beam[yaml]'`, or keep to the native subset";
+const NONE_IN_POD: &str = "The step would run in Beam's Python SDK, which a cluster gives only to programs. Keep to the \
+    native subset, or run the file as a program, as docs/yaml.md shows";
+
+pub struct Expander {
+    sdk: Option<(Host, Resources)>,
+    /// The one that gave the last expansion, and holds its artifacts.
+    program: Mutex<Option<Arc<Program>>>,
+}
+
+impl Expander {
+    pub fn new(sdk: Option<(Host, Resources)>) -> Self {
+        Self { sdk, program: Mutex::default() }
+    }
+
+    pub fn program(&self) -> Option<Arc<Program>> {
+        self.program.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub async fn expand(&self, mut staged: StagedPipeline) -> Result<StagedPipeline, Fault> {
+        let mut last = None;
+        while let Plan::Unexpanded { request, reason } = staged.plan()?
+            && let StagedPipeline::Yaml { expansion, .. } = &mut staged
+        {
+            let refusal = |message| Fault::from(weirline_plan::Error { message, ..reason.clone() });
+            let missing = |advice| refusal(format!("{}. {advice}", reason.message));
+            let Some((host, resources)) = &self.sdk else { return Err(missing(NONE_IN_POD)) };
+            if last.is_none() && matches!(host, Host::Local { .. }) && !has_beam().await {
+                return Err(missing(NONE_HERE));
+            }
+            if last.replace(request.clone()).as_ref() == Some(&request) {
+                return Err(refusal("Beam's Python SDK left it out of the pipeline; use a transform that does something".into()));
+            }
+            // The script answers with a pipeline, or else by replacing the request with its refusal.
+            let path = host.folder().join("expansion");
+            tokio::fs::write(&path, &request).await.map_err(|error| {
+                Fault::new(FailureReason::WorkerCrashed, format!("cannot write {}: {error}", path.display()), true)
+            })?;
+            let command = [PYTHON, "-c", SCRIPT, &path.to_string_lossy()].map(String::from).into();
+            let program = Program::new(Invocation { command, ..Invocation::default() }, host.clone(), *resources);
+            match program.submit().await {
+                Ok(submitted) => *expansion = Some(Arc::clone(&submitted.submission)),
+                Err(fault) if fault.transient => return Err(fault),
+                Err(fault) => {
+                    let answer = tokio::fs::read_to_string(&path).await.ok().filter(|answer| *answer != request);
+                    return Err(refusal(answer.unwrap_or(fault.failure.message)));
+                }
+            }
+            program.stop().await;
+            *self.program.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(program));
+        }
+        Ok(staged)
+    }
+}
+
+async fn has_beam() -> bool {
+    let mut python = tokio::process::Command::new(PYTHON);
+    let status = python.args(["-c", FIND_BEAM]).stdin(Stdio::null()).stderr(Stdio::null()).status();
+    status.await.is_ok_and(|status| status.success())
+}
