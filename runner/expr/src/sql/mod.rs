@@ -159,6 +159,6 @@ fn column_type(data_type: &DataType) -> Result<DataType> {
 
 impl From<DataFusionError> for CompileError {
     fn from(error: DataFusionError) -> Self {
-        Self { message: format!("cannot use this SQL expression: {}", error.find_root().message()) }
+        Self::new(format!("cannot use this SQL expression: {}", error.find_root().message()))
     }
 }

@@ -1,0 +1,183 @@
+"""Beam YAML whose steps are partly native, and partly run in the Python SDK."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from helpers import bag, chain, composite, files_under, read_rows, step, window
+
+ORDERS = step("Create", "Orders", elements=[{"k": "a", "n": 1}, {"k": "a", "n": 2}, {"k": "b", "n": 0}])
+SINK = step("WriteToJson", path="out/rows")
+
+
+@pytest.fixture(autouse=True)
+def with_sdk(weirline):
+    weirline.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+
+def call(source, output_type=None):
+    return {"callable": source} | ({"output_type": output_type} if output_type else {})
+
+
+def python(name, input=None, **config):
+    return step("MapToFields", name, input, language="python", **config)
+
+
+def py_transform(name, source, input=None):
+    return step("PyTransform", name, input, constructor="__callable__", kwargs={"source": source})
+
+
+def test_a_callable_runs_between_native_steps(weirline, tmp_path):
+    pipeline = chain(
+        ORDERS,
+        step("Filter", "Some", language="python", keep="n > 0"),
+        python("Square", fields={"k": "k", "n": call("lambda row: row.n ** 2", "integer")}),
+        step("Combine", "Total", group_by="k", combine={"n": "sum"}),
+        SINK,
+    )
+    listing = weirline.run(pipeline, command="validate")
+    assert "in the SDK:\n    Square\n" in listing
+    assert [line for line in listing.splitlines() if line.startswith("In the SDK")] == [
+        "In the SDK: line 25, step Square: `callable` needs Beam's Python SDK"
+    ]
+    assert "records read" not in weirline.run(pipeline)
+    assert read_rows(tmp_path / "out/rows") == [{"k": "a", "n": 5}]
+
+
+def test_every_type_and_null_comes_back_as_it_went(weirline, tmp_path):
+    full = {"b": True, "i": -(2**63), "f": 0.5, "s": "é\0", "xs": [1, None], "row": {"ys": [[1.5], []], "t": "x"}}
+    full |= {f"pad{n}": n for n in range(4)}
+    rows = [full, dict.fromkeys(full), full | {"row": {"ys": None, "t": None}, "pad3": None}]
+    keep = step("Filter", language="python", keep=call("lambda row: row.row is None or row.xs[0] == 1"))
+    weirline.run(chain(step("Create", elements=rows), keep, SINK))
+    assert bag(read_rows(tmp_path / "out/rows")) == bag(rows)
+
+
+def test_an_expression_outside_the_subset_has_an_error_output(weirline, tmp_path):
+    fields = {"q": {"expression": "divmod(6, n)[0]", "output_type": "integer"}}
+    weirline.run(
+        composite(
+            ORDERS,
+            python("Divide", "Orders", fields=fields, error_handling={"output": "bad"}),
+            SINK | {"input": "Divide"},
+            python("Why", "Divide.bad", fields={"k": "element.k", "zero": "'ZeroDivisionError' in msg"}),
+            step("WriteToJson", "Dead", "Why", path="out/dead"),
+        )
+    )
+    assert bag(read_rows(tmp_path / "out/rows")) == bag([{"q": 6}, {"q": 3}])
+    assert read_rows(tmp_path / "out/dead") == [{"k": "b", "zero": True}]
+
+
+def test_a_failure_names_the_step_and_publishes_nothing(weirline, tmp_path):
+    pipeline = composite(
+        ORDERS,
+        step("WriteToJson", "Copy", "Orders", path="out/copy"),
+        python("Invert", "Orders", fields={"q": call("lambda row: 6 // row.n", "integer")}),
+        SINK | {"input": "Invert"},
+    )
+    message = weirline.fail(pipeline)
+    assert "step Invert:" in message
+    assert "ZeroDivisionError" in message
+    assert files_under(tmp_path / "out") == []
+
+
+def test_a_value_that_belies_its_inferred_type_fails_the_step(weirline):
+    source = "lambda rows: rows | beam.Map(lambda row: beam.Row(n=1.5)).with_output_types(rows.element_type)"
+    lie = py_transform("Lie", f"import apache_beam as beam\nlie = {source}\ndef go(rows):\n  return lie(rows)")
+    message = weirline.fail(chain(step("Create", elements=[{"n": 1}]), lie, SINK))
+    assert "step Lie:" in message
+    assert "`n` is a float" in message
+
+
+def test_steps_stay_in_the_sdk_until_their_fields_have_types(weirline, tmp_path):
+    (tmp_path / "udf.py").write_text("import json\ndef parse(row):\n  return json.loads(str(row.n))\n")
+    pipeline = composite(
+        ORDERS,
+        python("Parse", "Orders", fields={"v": {"path": "udf.py", "name": "parse"}}),
+        python("Type", ["Parse", "Parse"], fields={"v": {"expression": "v + 1", "output_type": "integer"}}),
+        SINK | {"input": "Type"},
+    )
+    weirline.run(pipeline)
+    assert bag(read_rows(tmp_path / "out/rows")) == bag([{"v": 1}, {"v": 2}, {"v": 3}] * 2)
+
+
+def test_validate_says_why_a_sink_is_not_native(weirline):
+    pipeline = chain(ORDERS, python("Any", fields={"v": call("lambda row: eval('1')")}), SINK)
+    listing = weirline.run(pipeline, command="validate")
+    assert "step WriteToJson: the output of `Any` has no native type for `v`; an `output_type`" in listing
+
+
+@pytest.mark.parametrize(
+    ("windowing", "totals"),
+    [
+        ({"type": "fixed", "size": "10s", "offset": "2s"}, [1, 8, 30]),
+        ({"type": "sliding", "size": "20s", "period": "10s"}, [9, 9, 30, 30]),
+        ({"type": "sessions", "gap": "8s"}, [9, 30]),
+    ],
+    ids=lambda value: value["type"] if isinstance(value, dict) else "",
+)
+def test_timestamps_and_windows_pass_through_the_sdk(weirline, windowing, totals):
+    weirline.run(
+        chain(
+            step("Create", elements=[{"t": 1}, {"t": 8}, {"t": 30}]),
+            step("AssignTimestamps", timestamp="t"),
+            window(**windowing),
+            step("Filter", language="python", keep=call("lambda row: True")),
+            step("Combine", group_by=[], combine={"t": "sum"}),
+            step("AssertEqual", elements=[{"t": total} for total in totals]),
+        )
+    )
+
+
+def test_a_provider_gives_a_source_and_a_transform_has_named_outputs(weirline, tmp_path):
+    count = "import apache_beam as beam\ndef count(to):\n  return beam.Create([beam.Row(n=n) for n in range(to)])"
+    split = (
+        "import apache_beam as beam\ndef split(rows):\n"
+        "  return {name: rows | name >> beam.Filter(lambda row, r: row.n % 2 == r, r) "
+        "for r, name in enumerate(['even', 'odd'])}"
+    )
+    pipeline = composite(
+        step("Count", to=4),
+        py_transform("Split", split, "Count"),
+        step("MapToFields", "Tens", "Split.odd", language="sql", fields={"n": "n * 10"}),
+        SINK | {"input": ["Split.even", "Tens"]},
+    )
+    providers = [{"type": "python", "config": {}, "transforms": {"Count": count}}]
+    weirline.run(pipeline + yaml.safe_dump({"providers": providers}))
+    assert bag(read_rows(tmp_path / "out/rows")) == bag({"n": n} for n in (0, 2, 10, 30))
+
+
+REWINDOW = "import apache_beam as beam\ndef go(rows):\n  return rows | beam.WindowInto(beam.window.FixedWindows(5))"
+ENDLESS = (
+    "from apache_beam.transforms.periodicsequence import PeriodicImpulse\n"
+    "def go(rows):\n  return rows.pipeline | PeriodicImpulse()"
+)
+JAVA = [{"type": "javaJar", "config": {"jar": "missing.jar"}, "transforms": {"FromJava": "urn"}}]
+
+
+@pytest.mark.parametrize(
+    ("steps", "providers", "cause"),
+    [
+        ([py_transform("Bad", REWINDOW), SINK], [], "it changes the windowing"),
+        ([py_transform("Bad", ENDLESS)], [], "its output is unbounded"),
+        ([python("Bad", fields={"x": call("lambda row: (")}), SINK], [], "Beam's Python SDK refuses it"),
+        ([step("FromJava", "Bad"), SINK], JAVA, "only transforms that are written in Python"),
+        ([python("Bad", fields={"x": "lenn(k)"}), SINK], [], "did you mean `len`?"),
+    ],
+    ids=["windowing", "unbounded", "syntax", "java", "typo"],
+)
+def test_what_cannot_run_is_refused_by_name(weirline, steps, providers, cause):
+    message = weirline.fail(chain(ORDERS, *steps) + yaml.safe_dump({"providers": providers}), command="validate")
+    assert "step Bad:" in message
+    assert cause in message
+
+
+def test_without_an_sdk_the_refusal_names_the_step(weirline, tmp_path):
+    weirline.env["PATH"] = str(tmp_path)
+    message = weirline.fail(chain(ORDERS, python("Mine", fields={"x": call("lambda row: 1")}), SINK))
+    assert "step Mine:" in message
+    assert "`callable` needs Beam's Python SDK" in message
+    assert "no `python3` on PATH has it" in message
