@@ -7,6 +7,7 @@ and leave these steps as bytes in Beam's row coder. If Beam refuses a step, its 
 from __future__ import annotations
 
 import json
+import logging
 import numbers
 import sys
 import uuid
@@ -119,15 +120,15 @@ class Boundary(beam.PTransform):
 class Labelled(beam.PTransform):
     """Tells the planner which of the user's steps its parts belong to."""
 
-    def __init__(self, build: Callable[[Any], Any], **facts: Any) -> None:
+    def __init__(self, pipeline: Any, build: Callable[[Any], Any], **facts: Any) -> None:
         super().__init__()
-        self.build, self.facts = build, facts
+        self.stack, self.build, self.facts = pipeline.transforms_stack, build, facts
 
     def expand(self, given: Any) -> Any:
-        return self.build(given)
-
-    def annotations(self) -> dict[str, bytes]:
-        return {"weirline_step": json.dumps(self.facts).encode()}
+        result = self.build(given)
+        # Beam asks for `annotations()` before this, when the outputs are not yet known.
+        self.stack[-1].annotations["weirline_step"] = json.dumps(self.facts).encode()
+        return result
 
 
 def receive(pipeline: Any, step: str, source: Any) -> Any:
@@ -135,7 +136,7 @@ def receive(pipeline: Any, step: str, source: Any) -> Any:
     coder, windowing = RowCoder(row), beam.Windowing(window_fn(source["windowing"]))
     decode = beam.Map(lambda encoded: coder.decode(encoded)).with_output_types(schemas.named_tuple_from_schema(row))
     boundary = Boundary(source["boundary"], windowing)
-    return pipeline | source["boundary"] >> Labelled(lambda begin: begin | boundary | "Decode" >> decode, step=step)
+    return pipeline | source["boundary"] >> Labelled(pipeline, lambda begin: begin | boundary | "Decode" >> decode, step=step)
 
 
 def offer(output: Any, step: str, name: str, row: Any) -> None:
@@ -146,15 +147,15 @@ def offer(output: Any, step: str, name: str, row: Any) -> None:
         return bytes(coder.encode(element))
 
     parts = "Encode" >> beam.Map(encode), Boundary(name, output.windowing)
-    _ = output | name >> Labelled(lambda rows: rows | parts[0] | parts[1], step=step, feeds=name)
+    _ = output | name >> Labelled(output.pipeline, lambda rows: rows | parts[0] | parts[1], step=step, feeds=name)
 
 
-def transform(step: Any, providers: Any) -> Any:
+def apply(step: Any, given: Any, providers: Any) -> Any:
     if step["type"] == "WindowInto":
-        return beam.WindowInto(window_fn(step["windowing"]))
+        return given | beam.WindowInto(window_fn(step["windowing"]))
     spec = {"type": step["type"], "name": step["name"].replace(".", "_"), "config": json.loads(step["config"]) or {}}
     spec |= {"__line__": step["line"], "__uuid__": step["name"]} | ({} if step["inputs"] else {"input": {}})
-    return yaml_transform.YamlTransform(spec, providers)
+    return yaml_transform.YamlTransform(spec, providers).expand(given)
 
 
 def pick(result: Any, wanted: Any, config: Any) -> Any:
@@ -179,14 +180,14 @@ def add(pipeline: Any, step: Any, providers: Any, outputs: dict[tuple[str, str],
     described: dict[str, Any] = {}
 
     def build(given: Any) -> Any:
-        result = transform(step, providers).expand(given) if step["type"] != "WindowInto" else given | transform(step, providers)
+        result = apply(step, given, providers)
         for wanted in step["outputs"]:
             outputs[name, wanted["name"]] = output = pick(result, wanted, config)
             described[wanted["name"]] = describe_output(output)
         return result
 
     given = inputs if len(inputs) > 1 else next(iter(inputs.values()), pipeline)
-    _ = given | name >> Labelled(build, step=name, outputs=described)
+    _ = given | name >> Labelled(pipeline, build, step=name, outputs=described)
     for wanted in step["outputs"]:
         if isinstance(row := described[wanted["name"]], dict):
             offer(outputs[name, wanted["name"]], name, wanted["boundary"], row)
@@ -203,6 +204,10 @@ def refuse_other_sdks(provider: Any) -> None:
 def main(path: Path) -> None:
     request = json.loads(path.read_text(encoding="utf-8"))
     refuse_other_sdks(yaml_provider.ExternalProvider)
+    # Beam warns of each optional library that is missing, whether a step needs it or not.
+    logging.disable(logging.WARNING)
+    yaml_provider.standard_providers()
+    logging.disable(logging.NOTSET)
     options = PipelineOptions(
         ["--runner=PortableRunner", "--experiments=pre_optimize=none"],
         pickle_library="cloudpickle",

@@ -41,7 +41,7 @@ def test_a_callable_runs_between_native_steps(weirline, tmp_path):
     listing = weirline.run(pipeline, command="validate")
     assert "in the SDK:\n    Square\n" in listing
     assert [line for line in listing.splitlines() if line.startswith("In the SDK")] == [
-        "In the SDK: line 25, step Square: `callable` needs Beam's Python SDK"
+        "In the SDK: line 26, step Square: `callable` needs Beam's Python SDK"
     ]
     assert "records read" not in weirline.run(pipeline)
     assert read_rows(tmp_path / "out/rows") == [{"k": "a", "n": 5}]

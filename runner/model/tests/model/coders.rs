@@ -1,8 +1,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Fields};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weirline_model::coder::{Coder, CoderError, Header, Timer, WindowCoder, read_varint, take_items, write_varint};
+use weirline_model::coder::{Coder, CoderError, Header, RowReader, Timer, WindowCoder, read_varint, take_items, write_row, write_varint};
 use weirline_model::{PaneInfo, Timestamp, Timing, Window};
 
 #[derive(Deserialize)]
@@ -160,6 +162,41 @@ fn beams_standard_examples_are_read_and_written() {
         }
     }
     assert_eq!(checked.len(), 15, "{checked:?}");
+}
+
+/// Beam's other examples have types or field orders that `expand.py` never sends.
+#[test]
+fn beams_standard_rows_are_read_and_written() {
+    use DataType::{Binary, Boolean, Float64, Int64, Utf8};
+    let Some(specs) = crate::beam_documents::<Spec>("portability/api/standard_coders.yaml") else { return };
+    let scalars = [("str", Utf8), ("i32", Int64), ("f64", Float64)];
+    let schemas = [
+        ("4e5e554c", [&scalars[..], &[("arr", DataType::new_list(Utf8, false))]].concat()),
+        ("b20c6545", scalars.to_vec()),
+        ("eea1b747", vec![("f_bool", Boolean), ("f_bytes", Binary)]),
+    ];
+    for (id, fields) in schemas {
+        let fields: Fields = fields.into_iter().map(|(name, data_type)| Field::new(name, data_type, true)).collect();
+        let spec = specs.iter().find(|spec| spec.coder.payload.as_ref().is_some_and(|schema| schema.contains(id)));
+        for (encoded, expected) in &spec.unwrap().examples {
+            let (encoded, mut reader) = (bytes(encoded), RowReader::new(&fields).unwrap());
+            reader.read(&mut &encoded[..]).unwrap();
+            let rows = RecordBatch::from(reader.finish().unwrap());
+            for (name, value) in expected.as_object().unwrap() {
+                let shown = arrow::util::display::array_value_to_string(&rows[name], 0).unwrap();
+                let expected = match (value, rows[name].data_type()) {
+                    (Value::Null, _) => String::new(),
+                    (Value::String(text), Binary) => text.bytes().map(|byte| format!("{byte:02x}")).collect(),
+                    _ => value.to_string().replace('"', "").replace(',', ", "),
+                };
+                assert_eq!((shown, rows[name].is_null(0)), (expected, value.is_null()), "{name}");
+            }
+            assert_eq!(written(|out| write_row(rows.columns(), 0, out).unwrap()), encoded);
+            for cut in 0..encoded.len() {
+                assert_eq!(RowReader::new(&fields).unwrap().read(&mut &encoded[..cut]), Err(CoderError::Truncated));
+            }
+        }
+    }
 }
 
 #[test]
