@@ -102,7 +102,8 @@ pub async fn run(args: RunArgs) -> anyhow::Result<()> {
     let (source, host, _folder) = source(job)?;
     // To the runner, an SDK's reads and writes are steps like any other.
     let is_counted = matches!(source, Source::Yaml(..));
-    let mut coordinator = coordinator(source, Some(host), storage, args.threads.count(), interval).context("--state-dir")?;
+    let mut coordinator =
+        coordinator(source, Some(host), storage, args.threads.count(), interval).context("--state-dir")?;
     let reports = coordinator.reports();
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut outcome = tokio::select! {
@@ -119,7 +120,9 @@ pub async fn run(args: RunArgs) -> anyhow::Result<()> {
     status_line("");
 
     match outcome.unwrap_or_else(interrupted) {
-        Outcome::Succeeded if coordinator.is_portable() || !is_counted => tell(format_args!("Succeeded in {:.2?}\n", started.elapsed())),
+        Outcome::Succeeded if coordinator.is_portable() || !is_counted => {
+            tell(format_args!("Succeeded in {:.2?}\n", started.elapsed()))
+        }
         Outcome::Succeeded => {
             tell(format_args!("Succeeded in {:.2?}: {}\n", started.elapsed(), summary(reports.borrow().records)))
         }

@@ -17,7 +17,7 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.coders.row_coder import RowCoder
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions
 from apache_beam.portability.api import schema_pb2
 from apache_beam.transforms import window
 from apache_beam.typehints import schemas
@@ -136,7 +136,9 @@ def receive(pipeline: Any, step: str, source: Any) -> Any:
     coder, windowing = RowCoder(row), beam.Windowing(window_fn(source["windowing"]))
     decode = beam.Map(lambda encoded: coder.decode(encoded)).with_output_types(schemas.named_tuple_from_schema(row))
     boundary = Boundary(source["boundary"], windowing)
-    return pipeline | source["boundary"] >> Labelled(pipeline, lambda begin: begin | boundary | "Decode" >> decode, step=step)
+    return pipeline | source["boundary"] >> Labelled(
+        pipeline, lambda begin: begin | boundary | "Decode" >> decode, step=step
+    )
 
 
 def offer(output: Any, step: str, name: str, row: Any) -> None:
@@ -174,7 +176,9 @@ def pick(result: Any, wanted: Any, config: Any) -> Any:
 def add(pipeline: Any, step: Any, providers: Any, outputs: dict[tuple[str, str], Any]) -> None:
     name, config = step["name"], json.loads(step["config"]) or {}
     inputs = {
-        source["key"]: outputs[source["step"], source["output"]] if "step" in source else receive(pipeline, name, source)
+        source["key"]: outputs[source["step"], source["output"]]
+        if "step" in source
+        else receive(pipeline, name, source)
         for source in step["inputs"]
     }
     described: dict[str, Any] = {}
@@ -217,12 +221,16 @@ def main(path: Path) -> None:
     pipeline = beam.Pipeline(options=options)
     outputs: dict[tuple[str, str], Any] = {}
     try:
-        providers = yaml_provider.merge_providers(yaml_provider.parse_providers("", json.loads(request["providers"]) or []))
+        providers = yaml_provider.merge_providers(
+            yaml_provider.parse_providers("", json.loads(request["providers"]) or [])
+        )
         for step in request["steps"]:
             add(pipeline, step, providers, outputs)
     except Exception as error:
         path.write_text(f"Beam's Python SDK refuses it: {error}", encoding="utf-8")
         sys.exit(1)
+    # Beam YAML sets this option for Dataflow, and the user would be warned of it.
+    options.view_as(GoogleCloudOptions).labels = None
     pipeline.run().wait_until_finish()
 
 

@@ -48,7 +48,9 @@ impl Expander {
                 return Err(missing(NONE_HERE));
             }
             if last.replace(request.clone()).as_ref() == Some(&request) {
-                return Err(refusal("Beam's Python SDK left it out of the pipeline; use a transform that does something".into()));
+                return Err(refusal(
+                    "Beam's Python SDK left it out of the pipeline; use a transform that does something".into(),
+                ));
             }
             // The script answers with a pipeline, or else by replacing the request with its refusal.
             let path = host.folder().join("expansion");
@@ -62,7 +64,8 @@ impl Expander {
                 Err(fault) if fault.transient => return Err(fault),
                 Err(fault) => {
                     let answer = tokio::fs::read_to_string(&path).await.ok().filter(|answer| *answer != request);
-                    return Err(refusal(answer.unwrap_or(fault.failure.message)));
+                    let failed = || format!("{}. `{PYTHON}` could not expand it: {}", reason.message, fault.failure.message);
+                    return Err(refusal(answer.unwrap_or_else(failed)));
                 }
             }
             program.stop().await;

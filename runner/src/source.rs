@@ -26,7 +26,9 @@ impl Source {
         parameters: BTreeMap<String, String>,
         sdk: Option<(Host, Resources)>,
     ) -> anyhow::Result<Self> {
-        let PipelineSource::Program { command, args } = source else { return Ok(Self::Yaml(source, parameters, Box::new(Expander::new(sdk)))) };
+        let PipelineSource::Program { command, args } = source else {
+            return Ok(Self::Yaml(source, parameters, Box::new(Expander::new(sdk))));
+        };
         let (host, resources) = sdk.context("a program needs the config's `sdk`")?;
         Ok(Self::Program(Box::new(Program::new(Invocation { command, args, parameters }, host, resources))))
     }
@@ -57,7 +59,9 @@ impl Source {
 
     pub async fn put_artifacts(&self, store: &ArtifactStore) -> Result<(), Fault> {
         let expansion = if let Self::Yaml(.., expander) = self { expander.program() } else { None };
-        let Some(submitted) = self.submitted().or(expansion.as_deref().and_then(Program::submitted)) else { return Ok(()) };
+        let Some(submitted) = self.submitted().or(expansion.as_deref().and_then(Program::submitted)) else {
+            return Ok(());
+        };
         store.put(submitted).await.map_err(|error| {
             let message = format!("cannot put the pipeline's files in the job's store: {error}");
             Fault::new(FailureReason::StorageFailed, message, true)

@@ -66,7 +66,9 @@ impl StagedPipeline {
             Self::Yaml { text, inputs, expansion } => {
                 Pipeline::parse(text)?.plan(inputs, expansion.as_ref().map(|expansion| &expansion.pipeline))
             }
-            Self::Beam { submission, .. } => Ok(Plan::Ready(weirline_plan::from_beam(&submission.pipeline)?, Vec::new())),
+            Self::Beam { submission, .. } => {
+                Ok(Plan::Ready(weirline_plan::from_beam(&submission.pipeline)?, Vec::new()))
+            }
         }
     }
 

@@ -52,6 +52,7 @@ CASES = {
 @pytest.mark.parametrize("command", ["run", "validate"])
 @pytest.mark.parametrize(("wrong", "suggestion"), CASES.values(), ids=CASES)
 def test_a_wrong_step_is_refused_before_anything_runs(weirline, tmp_path, command, wrong, suggestion):
+    weirline.env["PATH"] = str(tmp_path)  # With no SDK to fall back on
     message = weirline.fail(PIPELINE % wrong, command=command)
     assert re.search(r"line 5\b", message), message
     assert "Wrong" in message

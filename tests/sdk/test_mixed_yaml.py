@@ -4,12 +4,16 @@ import os
 import sys
 from pathlib import Path
 
+import apache_beam as beam
 import pytest
 import yaml
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.yaml import yaml_transform
 
-from helpers import bag, chain, composite, files_under, read_rows, step, window
+from helpers import bag, chain, composite, files_under, read_lines, read_rows, step, window
 
 ORDERS = step("Create", "Orders", elements=[{"k": "a", "n": 1}, {"k": "a", "n": 2}, {"k": "b", "n": 0}])
+TOP = {"fn": {"type": "apache_beam.transforms.combiners.TopCombineFn", "config": {"n": 1}}}
 SINK = step("WriteToJson", path="out/rows")
 
 
@@ -150,12 +154,37 @@ def test_a_provider_gives_a_source_and_a_transform_has_named_outputs(weirline, t
     assert bag(read_rows(tmp_path / "out/rows")) == bag({"n": n} for n in (0, 2, 10, 30))
 
 
+def test_the_file_gives_what_beams_own_runner_does(weirline, tmp_path):
+    pipeline = composite(
+        ORDERS,
+        step("Partition", "Sign", "Orders", language="python", by="['no', 'yes'][pow(n, 2) > 0]", outputs=["no", "yes"]),
+        step("Combine", "Top", "Sign.yes", language="python", group_by="k", combine={"n": TOP}),
+        step("Explode", "Each", "Top", fields="n"),
+        python("Line", ["Each", "Sign.no"], fields={"line": {"expression": "'%s=%d' % (k, n)", "output_type": "string"}}),
+        step("WriteToText", input="Line", path="{{ folder }}/lines"),
+    )
+    weirline.run(pipeline, "--param", "folder=ours")
+    with beam.Pipeline(options=PipelineOptions(["--runner=FnApiRunner"])) as root:
+        yaml_transform.expand_pipeline(root, pipeline.replace("{{ folder }}", str(tmp_path / "beam")))
+    beams = sorted(line for path in (tmp_path / "beam").iterdir() for line in path.read_text().splitlines())
+    assert sorted(read_lines(tmp_path / "ours/lines")) == beams == ["a=2", "b=0"]
+
+
+def test_a_manifest_can_run_the_whole_file_as_a_program(weirline, tmp_path):
+    double = python("Double", fields={"n": call("lambda row: row.n * 2")})
+    weirline.file(chain(ORDERS, double, step("AssertEqual", elements=[{"n": 2}, {"n": 4}, {"n": 0}])))
+    graph = {"command": ["python3", "-m", "apache_beam.yaml.main", "--yaml_pipeline_file=pipeline.yaml"]}
+    graph["args"] = ["--runner=PortableRunner"]
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump({"kind": "PipelineJob", "spec": {"graph": graph}}))
+    weirline.run(tmp_path / "job.yaml")
+
+
 REWINDOW = "import apache_beam as beam\ndef go(rows):\n  return rows | beam.WindowInto(beam.window.FixedWindows(5))"
 ENDLESS = (
     "from apache_beam.transforms.periodicsequence import PeriodicImpulse\n"
     "def go(rows):\n  return rows.pipeline | PeriodicImpulse()"
 )
-JAVA = [{"type": "javaJar", "config": {"jar": "missing.jar"}, "transforms": {"FromJava": "urn"}}]
+JAVA = [{"type": "javaJar", "config": {"jar": "empty.jar"}, "transforms": {"FromJava": "urn"}}]
 
 
 @pytest.mark.parametrize(
@@ -169,7 +198,8 @@ JAVA = [{"type": "javaJar", "config": {"jar": "missing.jar"}, "transforms": {"Fr
     ],
     ids=["windowing", "unbounded", "syntax", "java", "typo"],
 )
-def test_what_cannot_run_is_refused_by_name(weirline, steps, providers, cause):
+def test_what_cannot_run_is_refused_by_name(weirline, tmp_path, steps, providers, cause):
+    (tmp_path / "empty.jar").touch()
     message = weirline.fail(chain(ORDERS, *steps) + yaml.safe_dump({"providers": providers}), command="validate")
     assert "step Bad:" in message
     assert cause in message

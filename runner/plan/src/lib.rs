@@ -101,7 +101,8 @@ impl Pipeline {
                 }
                 Ok(None) => {
                     let providers = foreign::json_text(self.providers.written.as_ref())?;
-                    let request = json!({"steps": boundary.requests, "providers": providers, "features": document::FEATURES});
+                    let request =
+                        json!({"steps": boundary.requests, "providers": providers, "features": document::FEATURES});
                     let reason = boundary.reasons.remove(boundary.reasons.len() - 1);
                     return Ok(Plan::Unexpanded { request: request.to_string(), reason });
                 }

@@ -25,8 +25,7 @@ pub fn render(template: &str, parameters: &BTreeMap<String, String>) -> Result<S
 
     let mut buffer = vec![0; MAX_BYTES];
     let mut output = Cursor::new(buffer.as_mut_slice());
-    let located =
-        |error: minijinja::Error| Error { line: error.line(), ..Error::new(explain(&error, parameters)) };
+    let located = |error: minijinja::Error| Error { line: error.line(), ..Error::new(explain(&error, parameters)) };
     let template = environment.template_from_str(&source).map_err(located)?;
     template.render_captured_to(parameters.clone(), &mut output).map_err(located)?;
     check_mentioned(&source, template.undeclared_variables(false), parameters)?;

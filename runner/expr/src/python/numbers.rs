@@ -74,7 +74,7 @@ pub(super) fn operator(op: Operator, left: Expr, right: Expr) -> Result<Expr> {
         (Operator::Mod, [Utf8, _]) => {
             let message = "formatting with `%` is not supported natively; use an f-string".into();
             Err(crate::CompileError { message, needs_sdk: true })
-        },
+        }
         _ => operands.mismatch(),
     }
 }

@@ -171,9 +171,12 @@ impl Column {
             Self::Float(mut values) => Arc::new(values.finish()),
             Self::Text(mut values) => Arc::new(values.finish()),
             Self::Bytes(mut values) => Arc::new(values.finish()),
-            Self::List { item, items, lengths, mut nulls } => {
-                Arc::new(ListArray::try_new(item, OffsetBuffer::from_lengths(lengths), items.finish()?, nulls.finish())?)
-            }
+            Self::List { item, items, lengths, mut nulls } => Arc::new(ListArray::try_new(
+                item,
+                OffsetBuffer::from_lengths(lengths),
+                items.finish()?,
+                nulls.finish(),
+            )?),
             Self::Row(rows) => Arc::new(rows.finish()?),
         })
     }

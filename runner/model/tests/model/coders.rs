@@ -4,7 +4,9 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Fields};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use weirline_model::coder::{Coder, CoderError, Header, RowReader, Timer, WindowCoder, read_varint, take_items, write_row, write_varint};
+use weirline_model::coder::{
+    Coder, CoderError, Header, RowReader, Timer, WindowCoder, read_varint, take_items, write_row, write_varint,
+};
 use weirline_model::{PaneInfo, Timestamp, Timing, Window};
 
 #[derive(Deserialize)]

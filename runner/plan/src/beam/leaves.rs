@@ -40,7 +40,8 @@ pub fn leaves(components: &Components, roots: &[String]) -> Result<Flow> {
         match primitives(node, transform, components, &mut flow.catalog).map_err(|error| error.in_step(step))? {
             Some(nodes) => flow.nodes.extend(nodes),
             None => {
-                let is_whole = combine::is_lifted(transform, components) || transform.annotations.contains_key(ANNOTATION);
+                let is_whole =
+                    combine::is_lifted(transform, components) || transform.annotations.contains_key(ANNOTATION);
                 let whole = is_whole.then_some(step).or(whole);
                 pending.extend(transform.subtransforms.iter().rev().map(|child| (child, whole)));
             }

@@ -82,11 +82,14 @@ pub(crate) fn describe_window_fn(window_fn: WindowFn) -> serde_json::Value {
 pub(crate) fn json_text(node: Option<&Node>) -> Result<String> {
     let Some(node) = node else { return Ok("null".to_owned()) };
     if let Some(mapping) = node.as_mapping() {
-        let entries = mapping.entries().map(|(key, entry)| Ok(format!("{}:{}", json!(key), json_text(Some(&entry.node))?)));
+        let entries =
+            mapping.entries().map(|(key, entry)| Ok(format!("{}:{}", json!(key), json_text(Some(&entry.node))?)));
         return Ok(format!("{{{}}}", entries.collect::<Result<Vec<_>>>()?.join(",")));
     }
     match node.list("") {
-        Ok(items) => Ok(format!("[{}]", items.iter().map(Some).map(json_text).try_collect::<_, Vec<_>, _>()?.join(","))),
+        Ok(items) => {
+            Ok(format!("[{}]", items.iter().map(Some).map(json_text).try_collect::<_, Vec<_>, _>()?.join(",")))
+        }
         Err(_) => Ok(node.to_json()?.to_string()),
     }
 }

@@ -20,18 +20,24 @@ pub(crate) fn splice(
     foreign: &[Error],
     names: &mut Names,
 ) -> Result<Vec<Step>> {
-    let boundaries: HashMap<_, _> =
-        steps.iter().enumerate().filter(|(_, step)| is_boundary(step)).map(|(at, step)| (step.name.clone(), at)).collect();
+    let boundaries: HashMap<_, _> = steps
+        .iter()
+        .enumerate()
+        .filter(|(_, step)| is_boundary(step))
+        .map(|(at, step)| (step.name.clone(), at))
+        .collect();
+    let owner = |part: &str| {
+        let owners = foreign.iter().filter(|owner| owner.step.as_ref().is_some_and(|name| is_part(part, name)));
+        owners.max_by_key(|owner| owner.step.as_ref().map(String::len)).cloned().unwrap_or_else(|| Error::new(""))
+    };
+    let refusal = |part: &str, message| Error { message, needs_sdk: false, ..owner(part) };
+    if let Some(part) = unbounded(expansion) {
+        let message = "its output is unbounded, and Beam YAML runs only in batch; use a bounded transform";
+        return Err(refusal(part, message.to_owned()));
+    }
     let lowered = from_beam(&as_needed(expansion, &boundaries))?.steps;
     let mut positions = Vec::new();
     for step in &lowered {
-        let owners = foreign.iter().filter(|owner| owner.step.as_ref().is_some_and(|name| is_part(&step.name, name)));
-        let owner = owners.max_by_key(|owner| owner.step.as_ref().map(String::len));
-        let line = owner.and_then(|owner| owner.line);
-        let refuse = |message| Error { line, step: owner.and_then(|owner| owner.step.clone()), ..Error::at(0, message) };
-        if step.outputs.iter().flat_map(|output| &output.encoding).any(|encoding| !encoding.bounded) {
-            return Err(refuse("its output is unbounded, and Beam YAML runs only in batch; use a bounded transform".into()));
-        }
         let inputs = step.inputs.iter().map(|port| Port { step: positions[port.step], ..*port }).collect();
         let position = boundaries.get(&step.name).copied().filter(|_| is_boundary(step));
         positions.push(position.unwrap_or(steps.len()));
@@ -40,7 +46,7 @@ pub(crate) fn splice(
             Some(from_sdk) => {
                 let (given, assumed) = (&step.outputs[0], from_sdk.outputs[0].window_fn);
                 if !is_windowed_by(given, assumed) {
-                    return Err(refuse(format!(
+                    return Err(refusal(&step.name, format!(
                         "it changes the windowing, but the native steps after it expect {}; set the windowing in a \
                          WindowInto step or with `windowing` instead",
                         describe_windowing(assumed)
@@ -48,12 +54,26 @@ pub(crate) fn splice(
                 }
                 from_sdk.inputs = inputs;
             }
-            None => {
-                steps.push(Step { name: names.claim(step.name.clone()), line: line.unwrap_or(0), inputs, ..step.clone() })
-            }
+            None => steps.push(Step {
+                name: names.claim(step.name.clone()),
+                line: owner(&step.name).line.unwrap_or(0),
+                inputs,
+                ..step.clone()
+            }),
         }
     }
     Ok(sorted(&steps))
+}
+
+/// The name of a primitive that makes an unbounded collection from bounded ones.
+fn unbounded(expansion: &beam::Pipeline) -> Option<&str> {
+    let components = expansion.components.as_ref()?;
+    let is_unbounded = |id: &String| {
+        components.pcollections.get(id).is_some_and(|it| it.is_bounded() == beam::is_bounded::Enum::Unbounded)
+    };
+    let mut primitives = components.transforms.values().filter(|transform| transform.subtransforms.is_empty());
+    let first = primitives.find(|it| it.outputs.values().any(is_unbounded) && !it.inputs.values().any(is_unbounded))?;
+    Some(&first.unique_name)
 }
 
 fn is_boundary(step: &Step) -> bool {

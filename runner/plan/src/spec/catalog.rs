@@ -62,7 +62,8 @@ const CONNECTORS: &str = "BigQueryCDC BigTable BigtableCDC Datadog Debezium Delt
     IbmMQ Iceberg IcebergCDC Jdbc Jms Kafka Kinesis MySql Oracle Postgres PubSub Snowflake Spanner SpannerCDC \
     Splunk SqlServer";
 
-pub(crate) const NO_DEPENDENCIES: &str = "is not supported; remove it, and install the packages beside Beam's Python SDK";
+pub(crate) const NO_DEPENDENCIES: &str =
+    "is not supported; remove it, and install the packages beside Beam's Python SDK";
 pub(crate) const STEP_KEYS: &[&str] = &["type", "name", "input", "config", "windowing"];
 
 impl Kind {

@@ -53,7 +53,11 @@ impl CombineSpec {
                 return Err(Error::at(entry.line, format!("`{name}` is also in `group_by`; rename the aggregate")));
             }
             let (function, value) = function_and_value(&entry.node)?;
-            let (function, value) = if is_sql { sql(function, value)? } else { built_in(name, function, value, language == Language::Python)? };
+            let (function, value) = if is_sql {
+                sql(function, value)?
+            } else {
+                built_in(name, function, value, language == Language::Python)?
+            };
             aggregates.push(AggregateSpec { name: name.to_owned(), function, value });
         }
         if group_by.is_empty() && aggregates.is_empty() {

@@ -55,7 +55,8 @@ impl<'a> Boundary<'a> {
             let (inputs, outputs) = (vec![input], Vec::new());
             builder.steps.push(Step { name, line: *line, inputs, transform, outputs, error_handling: None });
         }
-        let read: HashSet<_> = self.wired.iter().flat_map(|step| &step.inputs).filter(|port| port.step == index).collect();
+        let read: HashSet<_> =
+            self.wired.iter().flat_map(|step| &step.inputs).filter(|port| port.step == index).collect();
         let mut outputs = Vec::new();
         for (output, key) in foreign.outputs.iter().enumerate() {
             let port = Port { step: index, output };
@@ -85,11 +86,15 @@ impl<'a> Boundary<'a> {
         let Some(fields) = parse_row(described) else {
             let why = described.as_str().unwrap_or("has no schema");
             let sink = match reader.spec {
-                Spec::Write(_) => ". Beam's own sink writes no success marker, and does not wait for the job to succeed",
+                Spec::Write(_) => {
+                    ". Beam's own sink writes no success marker, and does not wait for the job to succeed"
+                }
                 _ => "",
             };
             let advice = "an `output_type` or `output_schema` before this step would keep it native";
-            return Err(Error::at(reader.line, format!("the output of `{}` {why}; {advice}{sink}", step.name)).for_sdk());
+            return Err(
+                Error::at(reader.line, format!("the output of `{}` {why}; {advice}{sink}", step.name)).for_sdk()
+            );
         };
         let Some(name) = self.offers.remove(&port) else { return Ok(()) };
         let output = Collection { schema: Arc::new(Schema::new(fields)), window_fn: step.window_fn, encoding: None };

@@ -30,7 +30,8 @@ impl Wiring<'_> {
             return Err(node.error(format!("SQL runs only natively, but {}", reason.message)));
         }
         let errors = config.nested("error_handling")?.get("output");
-        let errors = errors.map(|node| node.name("the error output's name").map(|name| (name, node.line))).transpose()?;
+        let errors =
+            errors.map(|node| node.name("the error output's name").map(|name| (name, node.line))).transpose()?;
         let main = if errors.is_some() { "good" } else { "out" };
         let partitions = config.get("outputs").into_iter().chain(config.get("unknown_output"));
         let partitions = partitions.flat_map(Node::one_or_many).filter_map(|node| node.text("").ok());
@@ -40,7 +41,12 @@ impl Wiring<'_> {
         let (is_source, mut keys, mut ports) = (inputs.is_empty(), Vec::new(), Vec::new());
         let is_one = inputs.len() == 1;
         for (key, parts) in inputs {
-            ports.push(self.input(member, &if is_one { String::new() } else { format!("[{key}]") }, parts, window_fn)?);
+            ports.push(self.input(
+                member,
+                &if is_one { String::new() } else { format!("[{key}]") },
+                parts,
+                window_fn,
+            )?);
             keys.push(key);
         }
         let foreign = Foreign {

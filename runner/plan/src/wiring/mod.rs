@@ -34,8 +34,13 @@ pub(crate) struct Wired {
 }
 
 /// `reasons` has, by name, the steps that typing has found to need the SDK.
-pub(crate) fn wire(pipeline: &Node, providers: &Providers, reasons: &BTreeMap<String, Error>) -> Result<(Vec<Wired>, Names)> {
-    let mut wiring = Wiring { providers, reasons, steps: Vec::new(), names: Names::default(), error_outputs: Vec::new() };
+pub(crate) fn wire(
+    pipeline: &Node,
+    providers: &Providers,
+    reasons: &BTreeMap<String, Error>,
+) -> Result<(Vec<Wired>, Names)> {
+    let mut wiring =
+        Wiring { providers, reasons, steps: Vec::new(), names: Names::default(), error_outputs: Vec::new() };
     let body = match &pipeline.value {
         Value::List(steps) => Body { line: pipeline.line, steps: steps.iter().collect(), ..Body::default() },
         _ => {

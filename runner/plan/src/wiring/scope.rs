@@ -49,8 +49,15 @@ pub(super) struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     /// `prefix` starts the members' full names.
-    pub fn new(nodes: &[&'a Node], outer: &'a [(String, Port)], prefix: &str, providers: &Providers, names: &mut Names) -> Result<Self> {
-        let mut members = nodes.iter().map(|node| Member::parse(node, prefix, providers)).collect::<Result<Vec<_>>>()?;
+    pub fn new(
+        nodes: &[&'a Node],
+        outer: &'a [(String, Port)],
+        prefix: &str,
+        providers: &Providers,
+        names: &mut Names,
+    ) -> Result<Self> {
+        let mut members =
+            nodes.iter().map(|node| Member::parse(node, prefix, providers)).collect::<Result<Vec<_>>>()?;
         // A step that is given a name keeps it, even if an earlier step has that as its type.
         for member in members.iter_mut().sorted_by_key(|member| member.step.get("name").is_none()) {
             member.full_name = names.claim(std::mem::take(&mut member.full_name));
