@@ -64,7 +64,8 @@ impl Expander {
                 Err(fault) if fault.transient => return Err(fault),
                 Err(fault) => {
                     let answer = tokio::fs::read_to_string(&path).await.ok().filter(|answer| *answer != request);
-                    let failed = || format!("{}. `{PYTHON}` could not expand it: {}", reason.message, fault.failure.message);
+                    let failed =
+                        || format!("{}. `{PYTHON}` could not expand it: {}", reason.message, fault.failure.message);
                     return Err(refusal(answer.unwrap_or_else(failed)));
                 }
             }

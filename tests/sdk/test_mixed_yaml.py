@@ -157,10 +157,14 @@ def test_a_provider_gives_a_source_and_a_transform_has_named_outputs(weirline, t
 def test_the_file_gives_what_beams_own_runner_does(weirline, tmp_path):
     pipeline = composite(
         ORDERS,
-        step("Partition", "Sign", "Orders", language="python", by="['no', 'yes'][pow(n, 2) > 0]", outputs=["no", "yes"]),
+        step(
+            "Partition", "Sign", "Orders", language="python", by="['no', 'yes'][pow(n, 2) > 0]", outputs=["no", "yes"]
+        ),
         step("Combine", "Top", "Sign.yes", language="python", group_by="k", combine={"n": TOP}),
         step("Explode", "Each", "Top", fields="n"),
-        python("Line", ["Each", "Sign.no"], fields={"line": {"expression": "'%s=%d' % (k, n)", "output_type": "string"}}),
+        python(
+            "Line", ["Each", "Sign.no"], fields={"line": {"expression": "'%s=%d' % (k, n)", "output_type": "string"}}
+        ),
         step("WriteToText", input="Line", path="{{ folder }}/lines"),
     )
     weirline.run(pipeline, "--param", "folder=ours")

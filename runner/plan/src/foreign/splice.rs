@@ -46,11 +46,14 @@ pub(crate) fn splice(
             Some(from_sdk) => {
                 let (given, assumed) = (&step.outputs[0], from_sdk.outputs[0].window_fn);
                 if !is_windowed_by(given, assumed) {
-                    return Err(refusal(&step.name, format!(
-                        "it changes the windowing, but the native steps after it expect {}; set the windowing in a \
+                    return Err(refusal(
+                        &step.name,
+                        format!(
+                            "it changes the windowing, but the native steps after it expect {}; set the windowing in a \
                          WindowInto step or with `windowing` instead",
-                        describe_windowing(assumed)
-                    )));
+                            describe_windowing(assumed)
+                        ),
+                    ));
                 }
                 from_sdk.inputs = inputs;
             }
