@@ -4,6 +4,7 @@ The file in `argv[1]` holds the planner's request; runner/plan/src/foreign descr
 and leave these steps as bytes in Beam's row coder. If Beam refuses a step, its message replaces the request.
 """
 
+# ruff: noqa: E402
 from __future__ import annotations
 
 import json
@@ -14,6 +15,9 @@ import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+# Until its providers are loaded, Beam warns of each optional library that is missing, whether a step needs it or not.
+logging.disable(logging.WARNING)
 
 import apache_beam as beam
 from apache_beam.coders.row_coder import RowCoder
@@ -208,8 +212,6 @@ def refuse_other_sdks(provider: Any) -> None:
 def main(path: Path) -> None:
     request = json.loads(path.read_text(encoding="utf-8"))
     refuse_other_sdks(yaml_provider.ExternalProvider)
-    # Beam warns of each optional library that is missing, whether a step needs it or not.
-    logging.disable(logging.WARNING)
     yaml_provider.standard_providers()
     logging.disable(logging.NOTSET)
     options = PipelineOptions(
@@ -230,7 +232,7 @@ def main(path: Path) -> None:
         path.write_text(f"Beam's Python SDK refuses it: {error}", encoding="utf-8")
         sys.exit(1)
     # Beam YAML sets this option for Dataflow, and the user would be warned of it.
-    options.view_as(GoogleCloudOptions).labels = None
+    pipeline.options.view_as(GoogleCloudOptions).labels = None
     pipeline.run().wait_until_finish()
 
 

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from helpers import files_under, marker, wait_until
+from helpers import chain, files_under, marker, step, wait_until
 
 
 def assert_resumed(job, coordinator):
@@ -202,3 +202,11 @@ def test_a_checkpoint_whose_state_is_missing_fails_the_job_and_never_starts_it_e
     failure = job.start(config, 0)[0].report()["state"]["failed"]
     assert failure["step"] == "BySession" and run["name"] in failure["message"]
     assert files_under(job.out) == []
+
+
+def test_a_worker_without_an_sdk_names_the_step_that_needs_one(job):
+    mine = step("Filter", "Mine", language="python", keep={"callable": "lambda row: True"})
+    [worker] = job.start(job.config(workers=1, pipeline={"yaml": chain(step("Create", elements=[1]), mine)}), 0)
+    failed = worker.report()["state"]["failed"]
+    assert (failed["reason"], failed["step"]) == ("InvalidPipeline", "Mine")
+    assert "`callable` needs Beam's Python SDK" in failed["message"]

@@ -1,6 +1,7 @@
 """Beam YAML whose steps are partly native, and partly run in the Python SDK."""
 
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import yaml
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.yaml import yaml_transform
 
-from helpers import bag, chain, composite, files_under, read_lines, read_rows, step, window
+from helpers import bag, chain, composite, files_under, read_lines, read_rows, step, wait_until, window
 
 ORDERS = step("Create", "Orders", elements=[{"k": "a", "n": 1}, {"k": "a", "n": 2}, {"k": "b", "n": 0}])
 TOP = {"fn": {"type": "apache_beam.transforms.combiners.TopCombineFn", "config": {"n": 1}}}
@@ -43,6 +44,7 @@ def test_a_callable_runs_between_native_steps(weirline, tmp_path):
         SINK,
     )
     listing = weirline.run(pipeline, command="validate")
+    assert "WARN" not in listing
     assert "in the SDK:\n    Square\n" in listing
     assert [line for line in listing.splitlines() if line.startswith("In the SDK")] == [
         "In the SDK: line 26, step Square: `callable` needs Beam's Python SDK"
@@ -106,6 +108,30 @@ def test_steps_stay_in_the_sdk_until_their_fields_have_types(weirline, tmp_path)
     )
     weirline.run(pipeline)
     assert bag(read_rows(tmp_path / "out/rows")) == bag([{"v": 1}, {"v": 2}, {"v": 3}] * 2)
+
+
+def test_an_output_schema_keeps_the_next_step_native(weirline, tmp_path):
+    typed = {"type": "object", "properties": {"v": {"type": "integer"}}}
+    weirline.run(chain(ORDERS, python("Any", fields={"v": call("lambda row: eval('1')")}, output_schema=typed), SINK))
+    assert read_rows(tmp_path / "out/rows") == [{"v": 1}] * 3
+
+
+def test_a_killed_run_resumes_without_expanding_again(weirline, tmp_path):
+    source = (
+        "import os, time\nif 'WEIRLINE_JOB_ENDPOINT' in os.environ: open('expansions', 'a').write('.')\n"
+        "def held(row):\n  open('started', 'w')\n  while not os.path.exists('go'): time.sleep(0.1)\n  return row.n"
+    )
+    file = weirline.file(chain(ORDERS, python("Held", fields={"n": call(source, "integer")}), SINK))
+    with subprocess.Popen([weirline.binary, "run", file, "--state-dir=state"], cwd=tmp_path, env=weirline.env) as first:
+        try:
+            wait_until((tmp_path / "started").exists, "the callable to start")
+        finally:
+            first.kill()
+    expansions = (tmp_path / "expansions").read_text()
+    (tmp_path / "go").touch()
+    weirline.run(file, "--state-dir=state")
+    assert bag(read_rows(tmp_path / "out/rows")) == bag({"n": n} for n in range(3))
+    assert (tmp_path / "expansions").read_text() == expansions
 
 
 def test_validate_says_why_a_sink_is_not_native(weirline):

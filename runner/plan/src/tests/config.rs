@@ -32,11 +32,30 @@ fn misspelt_names_get_a_suggestion() {
 
 #[test]
 fn what_beam_has_and_weirline_lacks_is_refused_by_name() {
-    refused_step("{type: PyTransform}", &["`PyTransform` needs Beam's Python SDK"]);
     refused_step("{type: WriteToKafka}", &["`WriteToKafka` is a Beam transform"]);
-    refused_step("{type: Filter, config: {language: javascript, keep: b}}", &["`javascript` needs"]);
-    refused_step("{type: Filter, config: {language: python, keep: {callable: f}}}", &["`callable` needs"]);
+    refused_step("{type: Filter, config: {language: java, keep: b}}", &["`java` is not supported"]);
     refused_step("{type: Combine, config: {group_by: k, combine: {n: my.Fn}}}", &["`my.Fn`", "needs a Beam SDK"]);
+    refused_step("{type: Filter, config: {language: sql, keep: {callable: f}}}", &["SQL runs only natively"]);
+}
+
+#[test]
+fn what_python_can_run_asks_for_the_sdk_and_a_mistake_does_not() {
+    let keep = |source: &str| format!("{{type: Filter, config: {{language: python, keep: {source}}}}}");
+    for (step, cause, needs_sdk) in [
+        ("{type: PyTransform}".to_owned(), "`PyTransform` needs Beam's Python SDK", true),
+        ("{type: Filter, config: {language: javascript, keep: b}}".to_owned(), "`javascript` needs", true),
+        (keep("{callable: f}"), "`callable` needs", true),
+        (keep("'[y for y in xs]'"), "a comprehension", true),
+        (keep("hex(n)"), "`hex`", true),
+        (keep("k.swapcase()"), "`swapcase`", true),
+        (keep("hexx(n)"), "`hexx`", false),
+        (keep("k + 1"), "TypeError", false),
+        (keep("missing"), "`missing`", false),
+    ] {
+        let error = super::try_graph(&chain(&[ROWS, &step])).unwrap_err();
+        assert!(error.message.contains(cause) && error.step.is_some(), "{error}");
+        assert_eq!((error.line, error.needs_sdk), (Some(5), needs_sdk), "{error}");
+    }
 }
 
 #[test]
