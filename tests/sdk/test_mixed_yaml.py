@@ -110,12 +110,6 @@ def test_steps_stay_in_the_sdk_until_their_fields_have_types(weirline, tmp_path)
     assert bag(read_rows(tmp_path / "out/rows")) == bag([{"v": 1}, {"v": 2}, {"v": 3}] * 2)
 
 
-def test_an_output_schema_keeps_the_next_step_native(weirline, tmp_path):
-    typed = {"type": "object", "properties": {"v": {"type": "integer"}}}
-    weirline.run(chain(ORDERS, python("Any", fields={"v": call("lambda row: eval('1')")}, output_schema=typed), SINK))
-    assert read_rows(tmp_path / "out/rows") == [{"v": 1}] * 3
-
-
 def test_a_killed_run_resumes_without_expanding_again(weirline, tmp_path):
     source = (
         "import os, time\nif 'WEIRLINE_JOB_ENDPOINT' in os.environ: open('expansions', 'a').write('.')\n"

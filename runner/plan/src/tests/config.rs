@@ -49,7 +49,7 @@ fn what_python_can_run_asks_for_the_sdk_and_a_mistake_does_not() {
         (keep("hex(n)"), "`hex`", true),
         (keep("k.swapcase()"), "`swapcase`", true),
         (keep("hexx(n)"), "`hexx`", false),
-        (keep("k + 1"), "TypeError", false),
+        (keep("k + 1"), "unsupported operand", false),
         (keep("missing"), "`missing`", false),
     ] {
         let error = super::try_graph(&chain(&[ROWS, &step])).unwrap_err();

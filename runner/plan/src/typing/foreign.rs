@@ -91,7 +91,7 @@ impl<'a> Boundary<'a> {
                 }
                 _ => "",
             };
-            let advice = "an `output_type` or `output_schema` before this step would keep it native";
+            let advice = "an `output_type` on each field, in an earlier MapToFields, would keep this step native";
             return Err(
                 Error::at(reader.line, format!("the output of `{}` {why}; {advice}{sink}", step.name)).for_sdk()
             );
