@@ -123,7 +123,7 @@ impl Visitor for Checker<'_> {
     type Break = CompileError;
 
     fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<CompileError> {
-        ControlFlow::Break(CompileError { message: "an expression cannot hold a query; use only its own row".into() })
+        ControlFlow::Break(CompileError::new("an expression cannot hold a query; use only its own row".into()))
     }
 
     fn pre_visit_expr(&mut self, syntax: &ast::Expr) -> ControlFlow<CompileError> {
@@ -159,6 +159,6 @@ fn column_type(data_type: &DataType) -> Result<DataType> {
 
 impl From<DataFusionError> for CompileError {
     fn from(error: DataFusionError) -> Self {
-        Self { message: format!("cannot use this SQL expression: {}", error.find_root().message()) }
+        Self::new(format!("cannot use this SQL expression: {}", error.find_root().message()))
     }
 }
