@@ -10,7 +10,9 @@ from helpers import EXAMPLES, files_under, shards
 
 def test_every_example_has_a_test():
     tested = {name.removeprefix("test_").replace("_", "-") for name in globals()}
-    assert {folder.name for folder in EXAMPLES.iterdir()} <= tested
+    # Programs need an image, so the cluster tier runs those.
+    in_pods = "".join(test.read_text() for test in (EXAMPLES.parent / "tests/cluster").glob("*.py"))
+    assert {folder.name for folder in EXAMPLES.iterdir() if f'"{folder.name}' not in in_pods} <= tested
 
 
 def test_dead_letter(weirline, tmp_path):
