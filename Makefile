@@ -78,7 +78,7 @@ test-cluster: build
 
 conformance: build
 	@tools/fetch python
-	"$(VENV)/python" tools/beam_suite.py --weirline "$$WEIRLINE_BIN_DIR/weirline" $(or $(ARGS),large --at-least 560)
+	"$(VENV)/python" tools/beam_suite.py --weirline "$$WEIRLINE_BIN_DIR/weirline" $(or $(ARGS),large --workers 1 --at-least 560)
 
 bench: build
 	@tools/fetch python flink
