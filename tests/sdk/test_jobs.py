@@ -2,14 +2,17 @@
 
 import itertools
 import os
+import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import apache_beam as beam
 import grpc
 import psutil
 import pytest
 from apache_beam.io.gcp.pubsub import ReadFromPubSub
-from apache_beam.portability.api import beam_runner_api_pb2
+from apache_beam.portability.api import beam_fn_api_pb2_grpc, beam_runner_api_pb2
+from apache_beam.runners.worker.worker_pool_main import BeamFnExternalWorkerPoolServicer
 
 from helpers import wait_until
 from probes import Collect, Feed, Number, Trap
@@ -107,3 +110,19 @@ def test_two_jobs_run_at_once_and_one_outlives_the_other(service, journal):
     assert second.wait_until_finish() == "DONE"
     assert seen_by_first.read() == ["first"]
     assert sorted(seen_by_second.read()) == ["more", "second"]
+
+
+def test_a_localhost_pool_is_found_when_another_program_has_its_port_on_ipv4(service, seen):
+    with socket.create_server(("127.0.0.1", 0)) as stranger:
+        port = stranger.getsockname()[1]
+        pool = grpc.server(ThreadPoolExecutor())
+        beam_fn_api_pb2_grpc.add_BeamFnExternalWorkerPoolServicer_to_server(BeamFnExternalWorkerPoolServicer(), pool)
+        try:
+            pool.add_insecure_port(f"[::1]:{port}")
+        except RuntimeError:
+            pytest.skip("this machine has no IPv6 loopback, or that port is taken on it")
+        pool.start()
+        with service.pipeline("--environment_type=EXTERNAL", f"--environment_config=localhost:{port}") as pipeline:
+            pipeline | beam.Create([1]) | beam.Map(seen.note)
+        pool.stop(None)
+    assert seen.read() == [1]

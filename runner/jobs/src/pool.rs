@@ -51,7 +51,16 @@ impl Pooled {
 }
 
 async fn connect(pool: &str) -> Result<Channel, Box<dyn std::error::Error + Send + Sync>> {
-    let probe = timeout(CONNECT_PATIENCE, TcpStream::connect(pool)).await.map_err(|_| "it does not answer")??;
+    // For `localhost`, gRPC picks a port on the IPv6 loopback, and takes the same one on IPv4 only if it is free. The
+    // machine's own resolver may know only the latter, where another program may be listening.
+    let on_ipv6 = pool.strip_prefix("localhost:").map(|port| format!("[::1]:{port}"));
+    let probe = async {
+        match TcpStream::connect(on_ipv6.as_deref().unwrap_or(pool)).await {
+            Err(_) if on_ipv6.is_some() => TcpStream::connect(pool).await,
+            connected => connected,
+        }
+    };
+    let probe = timeout(CONNECT_PATIENCE, probe).await.map_err(|_| "it does not answer")??;
     let address = probe.peer_addr()?;
     // Its workers would look for the Fn API on their own loopback, and wait for ever.
     if !address.ip().is_loopback() && address.ip() != probe.local_addr()?.ip() {
