@@ -10,7 +10,7 @@ use weirline_control::TlsConfig;
 use weirline_engine::{self as engine, Dataflow};
 use weirline_harness::FnApi;
 use weirline_jobs::{ArtifactStore, Harnesses, Host};
-use weirline_model::{Environment, Node, Share, Snapshot, State};
+use weirline_model::{Environment, Gauge, Node, Share, Snapshot, State};
 use weirline_plan::{Graph, Transform};
 use weirline_state::{Checkpoint, JobStore, KeyedState, StageCheckpoint};
 
@@ -163,5 +163,17 @@ impl Environment for Thread<'_> {
 
     fn job_id(&self) -> String {
         self.start.job.to_string()
+    }
+
+    fn attempt(&self) -> u64 {
+        self.start.attempt
+    }
+
+    fn is_streaming(&self) -> bool {
+        false
+    }
+
+    fn gauge(&self, _: &str) -> Gauge {
+        Gauge::default()
     }
 }

@@ -191,6 +191,6 @@ fn status_line(text: &str) {
     }
 }
 
-fn summary(RecordCounts { read, written, errors }: RecordCounts) -> String {
+fn summary(RecordCounts { read, written, errors, .. }: RecordCounts) -> String {
     format!("{read} records read, {written} written, {errors} sent to error outputs")
 }

@@ -123,6 +123,7 @@ impl PodSet<'_> {
         let graph = &self.valid.spec.graph;
         let pod = self.pod(0);
         let config = WorkerConfig {
+            mode: weirline_control::Mode::Batch,
             pipeline: match (&graph.yaml, &graph.yaml_file) {
                 (Some(yaml), _) => PipelineSource::Yaml(yaml.clone()),
                 (None, Some(_)) => PipelineSource::YamlFile(GRAPH_FILE.into()),

@@ -29,6 +29,8 @@ pub struct WorkerConfig {
     pub pipeline: PipelineSource,
     /// Jinja variables, or a program's options.
     pub parameters: BTreeMap<String, String>,
+    #[serde(default)]
+    pub mode: Mode,
     /// Where this run of the job keeps its state. No other run may use it.
     pub storage_url: String,
     /// Only workers of one pod set join each other.
@@ -44,6 +46,14 @@ pub struct WorkerConfig {
     /// Present if the pod has a container with a Beam SDK.
     #[serde(default)]
     pub sdk: Option<SdkContainer>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    #[default]
+    Batch,
+    /// Sources may be endless, output is published at each checkpoint, and a failure stalls the job instead of ending it.
+    Streaming,
 }
 
 /// The container that runs the graph image under `weirline-agent serve`.
@@ -109,8 +119,12 @@ pub struct Report {
     pub checkpoints: u64,
     /// How many times the workers went back to a checkpoint, or to the start.
     pub restarts: u64,
-    /// The last failure, while it is being retried.
+    /// The last failure, while it is being retried, or else what keeps the job from going on.
     pub retrying: Option<Failure>,
+    /// Of all sources, once one has said.
+    pub backlog: Option<Backlog>,
+    /// The least among the unbounded sources, in milliseconds since 1970, once each has one.
+    pub watermark: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -132,6 +146,15 @@ pub struct RecordCounts {
     pub written: u64,
     /// Sent to an `error_handling` output.
     pub errors: u64,
+    /// Dropped after their window's allowed lateness, and kept under `late/` in the job's store.
+    pub late: u64,
+}
+
+/// What sources have left to read. Kafka counts it in records, and files in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backlog {
+    pub records: u64,
+    pub bytes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -156,4 +179,8 @@ pub enum FailureReason {
     WorkerCrashed,
     /// Some workers have not joined for a long while.
     WorkersMissing,
+    /// A step is waiting for a broker or a store that is slow or absent.
+    StepBlocked,
+    /// Kafka has deleted records that the job has yet to read.
+    OffsetsDeleted,
 }

@@ -69,7 +69,7 @@ pub(crate) struct Handle {
 /// Adds a node's operator, whose output starts at `watermark`. A sink gets one output that carries nothing, so that the probe can follow it.
 pub(crate) fn build<'scope>(
     scope: Scope<'scope, Time>,
-    node: Node,
+    mut node: Node,
     watermark: Timestamp,
     inputs: Vec<Edge<'scope>>,
     clock: Rc<Cell<Clock>>,
@@ -79,14 +79,17 @@ pub(crate) fn build<'scope>(
     let activator = scope.activator_for(Rc::clone(&address));
     let waker = Waker::from(Arc::new(Activate(scope.worker().sync_activator_for(address.to_vec()))));
 
+    node.stage.attach(waker.clone());
+    let outputs = node.outputs + usize::from(node.late.is_some());
+
     let connect = |edge| match node.keyed {
         true => receiver(&mut builder, edge, DistributorPact(|_| ByKeyGroup)),
         false => receiver(&mut builder, edge, Pipeline),
     };
     let mut receivers: Vec<_> = inputs.into_iter().map(connect).collect();
-    let (mut ports, edges): (Vec<_>, Vec<_>) = (0..node.outputs.max(1)).map(|_| builder.new_output::<Parcel>()).unzip();
+    let (mut ports, edges): (Vec<_>, Vec<_>) = (0..outputs.max(1)).map(|_| builder.new_output::<Parcel>()).unzip();
 
-    let counts = Counts { input: 0, outputs: vec![0; node.outputs] };
+    let counts = Counts { input: 0, outputs: vec![0; outputs] };
     let outbox = Rc::new(RefCell::new(Outbox { counts, ..Outbox::default() }));
     let (step, name, is_source) = (node.step, node.name, receivers.is_empty());
     let handle = Handle { step, name, is_source, outbox: Rc::clone(&outbox), activator: activator.clone() };
@@ -187,6 +190,7 @@ impl Driver {
             let at_barrier = input.tick.epoch() > self.time.tick.epoch();
             let now = Now {
                 watermark: input.watermark,
+                epoch: self.time.tick.epoch(),
                 committed: clock.committed,
                 step: clock.lockstep.then_some(reached.0),
             };

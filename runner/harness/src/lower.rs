@@ -82,6 +82,7 @@ pub fn lower(
         keyed,
         bounded,
         outputs: step.outputs.len(),
+        late: None,
         stage,
     });
 }
@@ -114,7 +115,7 @@ impl<'a> Lowering<'a> {
     fn add(&mut self, role: &str, inputs: Vec<Edge>, keyed: bool, stage: impl Stage + 'static) -> Edge {
         let (step, name) = (self.step.name.clone(), self.name(role));
         let bounded = inputs.iter().all(|(node, _)| self.nodes[*node].bounded);
-        self.nodes.push(Node { step, name, inputs, keyed, bounded, outputs: 1, stage: Box::new(stage) });
+        self.nodes.push(Node { step, name, inputs, keyed, bounded, outputs: 1, late: None, stage: Box::new(stage) });
         (self.nodes.len() - 1, 0)
     }
 

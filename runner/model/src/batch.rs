@@ -8,7 +8,7 @@ use arrow::array::{
 use arrow::compute::{FilterBuilder, take};
 use arrow::error::Result;
 
-use crate::{IntervalWindow, Timestamp, WindowFn};
+use crate::{IntervalWindow, Origin, Timestamp, WindowFn};
 
 #[derive(Clone, Debug)]
 pub struct Batch {
@@ -18,6 +18,8 @@ pub struct Batch {
     pub windows: Windows,
     /// Only on the way into a keyed stage, where it decides which thread gets each row.
     pub key_groups: Option<UInt16Array>,
+    /// Only between a source and the step that gives its partitions their watermarks.
+    pub origin: Option<Origin>,
 }
 
 #[derive(Clone, Debug)]
@@ -55,7 +57,7 @@ impl Windows {
 impl Batch {
     /// Rows as a bounded source gives them: without timestamps, in the global window.
     pub fn new(rows: RecordBatch) -> Self {
-        Self { rows, timestamps: None, windows: Windows::Global, key_groups: None }
+        Self { rows, timestamps: None, windows: Windows::Global, key_groups: None, origin: None }
     }
 
     pub fn len(&self) -> usize {
@@ -68,7 +70,8 @@ impl Batch {
 
     /// Other values for the same elements.
     pub fn with_rows(&self, rows: RecordBatch) -> Self {
-        Self { rows, timestamps: self.timestamps.clone(), windows: self.windows.clone(), key_groups: None }
+        let (timestamps, windows, origin) = (self.timestamps.clone(), self.windows.clone(), self.origin.clone());
+        Self { rows, timestamps, windows, key_groups: None, origin }
     }
 
     pub fn take(&self, indices: &UInt32Array) -> Result<Self> {
@@ -142,6 +145,7 @@ impl Batch {
                 Some(groups) => Some(map(groups)?.as_primitive().clone()),
                 None => None,
             },
+            origin: self.origin.clone(),
         })
     }
 }

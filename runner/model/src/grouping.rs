@@ -6,6 +6,7 @@
 mod agenda;
 mod index;
 mod merging;
+mod size;
 mod stored;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -13,10 +14,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use slab::Slab;
 use smallvec::SmallVec;
 
-use self::agenda::{Agenda, Entry};
+use self::agenda::Agenda;
 use self::index::Index;
+pub use self::size::Chunk;
+pub(crate) use self::size::Shrunk;
 use crate::coder::WindowCoder;
-use crate::{Firing, Merging, PaneInfo, Times, Timestamp, Window, WindowState, WindowingStrategy};
+use crate::{Firing, Merging, PaneInfo, Times, Timestamp, Wakes, Window, WindowState, WindowingStrategy};
 
 /// The place of a group. It is used again once the group is gone.
 type Id = usize;
@@ -31,6 +34,8 @@ pub struct Pane<'a> {
     pub timestamp: Timestamp,
     pub info: PaneInfo,
     pub count: usize,
+    /// The first of the values, if a [`crate::StoredGrouping`] has moved any.
+    pub chunks: &'a [Chunk],
     /// Concatenated. They are in the order of arrival, unless windows have merged.
     pub values: &'a [u8],
 }
@@ -40,14 +45,16 @@ struct Group {
     window: Window,
     state: WindowState,
     count: usize,
+    chunks: Vec<Chunk>,
     values: Bytes,
     is_touched: bool,
-    entry: Entry,
+    entry: Wakes,
 }
 
 impl Group {
     fn new(key: Bytes, window: Window, state: WindowState) -> Self {
-        Self { key, window, state, count: 0, values: Bytes::new(), is_touched: false, entry: Entry::NONE }
+        let (chunks, values) = Default::default();
+        Self { key, window, state, count: 0, chunks, values, is_touched: false, entry: Wakes::NEVER }
     }
 }
 
@@ -70,6 +77,11 @@ pub struct Grouping {
     /// No later than the hold of any touched group.
     touched_hold: Timestamp,
     agenda: Agenda,
+    /// Like `touched`, it may name groups that are gone.
+    large: Vec<Id>,
+    freed: Vec<Chunk>,
+    /// No less than the bytes of all keys and values.
+    most_bytes: usize,
 }
 
 impl Grouping {
@@ -86,6 +98,9 @@ impl Grouping {
             touched: VecDeque::new(),
             touched_hold: Timestamp::MAX,
             agenda: Agenda::default(),
+            large: Vec::new(),
+            freed: Vec::new(),
+            most_bytes: 0,
         }
     }
 
@@ -110,15 +125,18 @@ impl Grouping {
             return false;
         }
         group.state.on_element(&self.strategy, &group.window, timestamp, now);
-        group.count += 1;
-        group.values.extend_from_slice(value);
+        self.push_value(id, value);
         self.touch(id);
         true
     }
 
     /// Whether [`Self::fire`] has anything to do.
     pub fn is_due(&self, now: Times) -> bool {
-        !self.touched.is_empty() || self.agenda.due(now).is_some()
+        self.has_touched() || self.agenda.due(now).is_some()
+    }
+
+    pub(crate) fn has_touched(&self) -> bool {
+        !self.touched.is_empty()
     }
 
     /// Evaluates the triggers of the windows that got elements or whose timers are due, and expires windows. It stops
@@ -134,9 +152,13 @@ impl Grouping {
             self.touched_hold = Timestamp::MAX;
         }
         if self.groups.is_empty() {
-            // Gives back the memory of the tables.
-            *self = Self::new(self.strategy.clone(), self.window_coder);
+            self.reset();
         }
+    }
+
+    /// Drops all groups, and gives back the memory of the tables.
+    fn reset(&mut self) {
+        *self = Self { freed: self.take_freed(), ..Self::new(self.strategy.clone(), self.window_coder) };
     }
 
     /// How far the output watermark may go, or `MAX`.
@@ -152,27 +174,28 @@ impl Grouping {
     /// Returns whether to go on.
     fn fire_group(&mut self, id: Id, now: Times, emit: &mut impl FnMut(Pane<'_>) -> bool) -> bool {
         if self.repeats_closed_window(id) {
-            self.remove(id);
+            self.discard(id);
             return true;
         }
         let group = &mut self.groups[id];
         group.is_touched = false;
         let firing = group.state.fire(&self.strategy, &group.window, now);
         let goes_on = firing.is_none_or(|Firing { timestamp, info }| {
-            let Group { key, window, count, values, .. } = &*group;
-            emit(Pane { key, window, timestamp, info, count: *count, values })
+            let Group { key, window, count, chunks, values, .. } = &*group;
+            emit(Pane { key, window, timestamp, info, count: *count, chunks, values })
         });
         let is_closed = group.state.is_closed();
         if now.watermark > group.window.expiry(self.strategy.allowed_lateness) {
-            self.remove(id);
+            self.discard(id);
         } else if is_closed {
             // What stays drops the window's elements until it expires, and merges with nothing.
-            let Group { key, window, state, .. } = self.remove(id);
+            let Group { key, window, state, .. } = self.discard(id);
             let id = self.insert(Group::new(key, window, state));
             self.schedule(id);
         } else {
             if firing.is_some() && !self.strategy.accumulates {
                 (group.count, group.values) = (0, Bytes::new());
+                self.freed.append(&mut group.chunks);
             }
             self.schedule(id);
         }
@@ -189,13 +212,17 @@ impl Grouping {
     }
 
     fn schedule(&mut self, id: Id) {
-        let Group { state, window, entry, .. } = &mut self.groups[id];
-        let new = Entry {
-            event_timer: state.event_timer(&self.strategy, window),
-            processing_timer: state.processing_timer(),
+        let new = self.wakes(&self.groups[id]);
+        self.agenda.replace(id, std::mem::replace(&mut self.groups[id].entry, new), new);
+    }
+
+    /// A touched group is due at once.
+    fn wakes(&self, Group { state, window, is_touched, .. }: &Group) -> Wakes {
+        Wakes {
+            event: state.event_timer(&self.strategy, window),
+            processing: if *is_touched { Timestamp::MIN } else { state.processing_timer() },
             hold: state.hold(&self.strategy, window),
-        };
-        self.agenda.replace(id, std::mem::replace(entry, new), new);
+        }
     }
 
     #[inline]
@@ -215,6 +242,12 @@ impl Grouping {
         id
     }
 
+    fn discard(&mut self, id: Id) -> Group {
+        let mut group = self.remove(id);
+        self.freed.append(&mut group.chunks);
+        group
+    }
+
     fn remove(&mut self, id: Id) -> Group {
         let group = self.groups.remove(id);
         self.by_window.remove((&*group.key, &group.window), id);
@@ -225,7 +258,7 @@ impl Grouping {
                 self.open.insert(name, other);
             }
         }
-        self.agenda.replace(id, group.entry, Entry::NONE);
+        self.agenda.replace(id, group.entry, Wakes::NEVER);
         group
     }
 }

@@ -14,7 +14,7 @@ use arrow::ipc::writer::StreamWriter;
 use crate::{Batch, Windows};
 
 pub fn pack(batch: Batch) -> Result<RecordBatch> {
-    let Batch { rows, timestamps, windows, key_groups } = batch.assign_windows()?;
+    let Batch { rows, timestamps, windows, key_groups, .. } = batch.assign_windows()?;
     let mut columns: Vec<(&str, ArrayRef)> = vec![("rows", Arc::new(StructArray::from(rows)))];
     columns.extend(timestamps.map(|column| ("timestamp", Arc::new(column) as _)));
     if let Windows::Assigned { starts, ends } = windows {
@@ -35,6 +35,7 @@ pub fn unpack(packed: &RecordBatch) -> Result<Batch> {
             _ => Windows::Global,
         },
         key_groups: packed.column_by_name("key_group").and_then(|column| column.as_primitive_opt().cloned()),
+        origin: None,
     })
 }
 

@@ -2,25 +2,33 @@
 
 mod batch;
 pub mod coder;
+mod gauge;
 mod grouping;
 pub mod ipc;
 mod key_group;
 mod once;
+mod paged;
 mod pane;
+mod partitions;
 mod stage;
 mod state;
+mod stored_grouping;
 mod strategy;
 mod time;
 mod trigger;
 mod window;
 
 pub use batch::{Batch, Windows};
-pub use grouping::{Grouping, Pane};
+pub use gauge::{Backlog, EventTime, FailureReason, Gauge, Reading, Stall};
+pub use grouping::{Chunk, Grouping, Pane};
 pub use key_group::{KEY_GROUPS, KeyGroup, Share, key_groups, nth_key_group};
 pub use once::Once;
+pub use paged::{Paged, Resident, Wakes, row_name};
 pub use pane::{PaneInfo, Timing};
+pub use partitions::{Origin, Partitions};
 pub use stage::{Counts, Node, Now, Output, Stage, StageError};
-pub use state::{Batches, Environment, Run, Snapshot, State};
+pub use state::{Batches, Environment, Run, Snapshot, State, Table};
+pub use stored_grouping::{Fold, StoredGrouping};
 pub use strategy::{Merging, OutputTime, TimestampTransform, Trigger, WindowingStrategy};
 pub use time::Timestamp;
 pub use trigger::{Firing, Times, WindowState};

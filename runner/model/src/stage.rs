@@ -5,7 +5,9 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::task::Waker;
 
+use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -14,6 +16,9 @@ use crate::{Batch, Snapshot, Timestamp};
 
 #[async_trait(?Send)]
 pub trait Stage {
+    /// Called once, first. Waking it, from any thread, has [`Self::is_ready`] asked again at once.
+    fn attach(&mut self, _waker: Waker) {}
+
     /// Takes a batch from upstream. A source gets none.
     async fn process(&mut self, _batch: Batch, _now: Now, _output: &mut Output) -> Result<(), StageError> {
         Ok(())
@@ -24,7 +29,7 @@ pub trait Stage {
         Timestamp::MAX
     }
 
-    /// Whether it has something to produce. It is asked at least once in each tick.
+    /// Whether it has something to produce. It is asked at least every tenth of a second.
     fn is_ready(&self, now: Now) -> bool {
         self.hold() < now.watermark
     }
@@ -40,8 +45,8 @@ pub trait Stage {
         Ok(())
     }
 
-    /// Called at a barrier, after all input from before it. The stage emits what it will not store, and returns once
-    /// the rest is durable.
+    /// Called at a barrier, after all input from before it. The stage emits what it will not store. The whole job waits
+    /// for this call, so it hands its state to [`crate::State::snapshot`], which makes it durable in the background.
     async fn checkpoint(&mut self, _output: &mut Output) -> Result<Snapshot, StageError> {
         Ok(Snapshot::default())
     }
@@ -52,10 +57,20 @@ pub trait Stage {
 pub struct Now {
     /// That of its input. For a source, the end of time.
     pub watermark: Timestamp,
+    /// How many of this attempt's barriers the stage has passed.
+    pub epoch: u64,
     /// How many of this attempt's checkpoints have been committed.
     pub committed: u64,
     /// In a job that runs in lockstep, the number of the step, from 1. Every stage finishes one before the next begins.
     pub step: Option<u64>,
+}
+
+impl Now {
+    /// What [`Self::committed`] must reach for a checkpoint to hold what happens now. A job in lockstep never resumes,
+    /// and so need not wait.
+    pub fn next_commit(self) -> u64 {
+        if self.step.is_some() { 0 } else { self.epoch + 1 }
+    }
 }
 
 /// A stage and its place in the dataflow. Nodes are listed in topological order.
@@ -71,6 +86,8 @@ pub struct Node {
     /// Bounded data is never late, whatever timestamps it is given. So its watermark waits for its end.
     pub bounded: bool,
     pub outputs: usize,
+    /// The fields of a further output, after those, for the data that the stage drops as too late. The job keeps it.
+    pub late: Option<SchemaRef>,
     pub stage: Box<dyn Stage>,
 }
 
@@ -130,6 +147,10 @@ pub struct StageError {
 impl StageError {
     pub fn permanent(message: impl Into<String>) -> Self {
         Self { message: message.into(), transient: false, step: None, count: 1 }
+    }
+
+    pub fn damaged(cause: impl std::fmt::Display) -> Self {
+        Self::permanent(format!("the step's stored state is damaged: {cause}"))
     }
 
     pub fn transient(message: impl Into<String>) -> Self {

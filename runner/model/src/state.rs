@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Batch, KeyGroup, Share, StageError, Timestamp};
+use crate::{Batch, Gauge, KeyGroup, Share, StageError, Timestamp};
 
 pub type Batches = BoxStream<'static, Result<Batch, StageError>>;
 
@@ -21,9 +22,37 @@ pub trait Environment {
 
     /// Keeps the job's unpublished output apart from any other's.
     fn job_id(&self) -> String;
+
+    /// The fencing token. A later attempt has a greater one.
+    fn attempt(&self) -> u64;
+
+    /// Whether the job outlasts failures, and shows them as stalls.
+    fn is_streaming(&self) -> bool;
+
+    /// A step has one on each thread.
+    fn gauge(&self, step: &str) -> Gauge;
 }
 
-/// Each key group has one small value, such as a source's position, and one bag of rows, which may outgrow memory.
+/// An ordered map that may outgrow memory. A key starts with its key group, as two big-endian bytes, and is shorter than
+/// 60,000 bytes. Reads see earlier writes, and may run concurrently.
+#[async_trait(?Send)]
+pub trait Table {
+    /// Looks all of them up at once.
+    async fn get(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Bytes>>, StageError>;
+
+    /// The first entries of a range within one key group, in order. It stops early only once they take `bytes`.
+    async fn scan(&self, range: Range<Vec<u8>>, bytes: usize) -> Result<Vec<(Bytes, Bytes)>, StageError>;
+
+    /// Writes gather in memory.
+    fn put(&mut self, key: Vec<u8>, value: Bytes);
+
+    fn delete(&mut self, key: Vec<u8>);
+
+    /// Passes the writes on if many have gathered. Calling it between writes is what bounds memory.
+    async fn make_room(&mut self) -> Result<(), StageError>;
+}
+
+/// Each key group has one small value, such as a source's position, one bag of rows, and its part of a [`Table`].
 #[async_trait(?Send)]
 pub trait State {
     fn key_groups(&self) -> Range<KeyGroup>;
@@ -31,6 +60,8 @@ pub trait State {
     fn value(&self, group: KeyGroup) -> Option<&Value>;
 
     fn set_value(&mut self, group: KeyGroup, value: Value);
+
+    fn table(&mut self) -> &mut dyn Table;
 
     /// Adds each row to the bag of its key group. All batches of one stage have the same columns.
     async fn append(&mut self, batch: Batch) -> Result<(), StageError>;
@@ -51,7 +82,7 @@ pub trait State {
 
     fn clear_bags(&mut self);
 
-    /// Returns once all that the snapshot names is durable.
+    /// What it names may not be durable yet. The checkpoint commits only once it is.
     async fn snapshot(&mut self) -> Result<Snapshot, StageError>;
 }
 

@@ -4,13 +4,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::{cast, filter};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::compute::{cast, filter, max};
 use arrow::datatypes::{DataType, FieldRef};
 use async_trait::async_trait;
 use itertools::Itertools;
 use weirline_expr::{Evaluated, Expr, RowError, shown_name};
-use weirline_model::{Batch, Now, Output, Stage, StageError};
+use weirline_model::{Batch, Now, Output, Stage, StageError, Timestamp};
 use weirline_plan::{LogLevel, Step, Transform};
 
 use crate::errors::ErrorOutput;
@@ -44,7 +44,7 @@ impl ElementWise {
                 exprs.iter().zip(fields).map(evaluate).collect()
             }
             Transform::Filter(expr) | Transform::Validate(expr) => vec![expr.evaluate(rows)],
-            Transform::AssignTimestamps(expr) => and_then(expr.evaluate(rows), timestamps::to_millis)?,
+            Transform::AssignTimestamps { timestamp, .. } => and_then(timestamp.evaluate(rows), timestamps::to_millis)?,
             Transform::Partition { by, names, has_unknown_output } => {
                 and_then(by.evaluate(rows), |picked| output_numbers(picked, names, *has_unknown_output))?
             }
@@ -62,8 +62,12 @@ impl ElementWise {
         match &self.step.transform {
             Transform::MapToFields(_) => output.emit(0, batch.with_rows(assemble(schema, values, batch.len())?)),
             Transform::Filter(_) => output.emit(0, passed()?.filter(values[0].as_boolean())?),
-            Transform::AssignTimestamps(_) => {
-                output.emit(0, Batch { timestamps: Some(values[0].as_primitive().clone()), ..passed()? });
+            Transform::AssignTimestamps { max_out_of_order, .. } => {
+                let timestamps: Int64Array = values[0].as_primitive().clone();
+                if let (Some(origin), Some(lag), Some(latest)) = (&batch.origin, max_out_of_order, max(&timestamps)) {
+                    origin.advance(Timestamp(latest - lag));
+                }
+                output.emit(0, Batch { timestamps: Some(timestamps), ..passed()? });
             }
             Transform::WindowInto(window_fn) => {
                 for part in assign_sliding_windows(passed()?)? {

@@ -22,15 +22,23 @@ pub fn lower(
 ) {
     let (keying, stage) = stages(graph, step, environment);
     let keyed = keying.is_some();
-    // A Flatten may be of unbounded encoded collections.
-    let bounded = inputs.iter().all(|(node, _)| nodes[*node].bounded);
+    let bounded = step.inputs.iter().map(|port| graph.collection(*port)).chain(&step.outputs).all(|any| any.bounded);
     if let Some(stage) = keying {
         let name = format!("{} (before the exchange)", step.name);
-        nodes.push(Node { step: step.name.clone(), name, inputs, keyed: false, bounded, outputs: 1, stage });
+        nodes.push(Node {
+            step: step.name.clone(),
+            name,
+            inputs,
+            keyed: false,
+            bounded,
+            outputs: 1,
+            late: None,
+            stage,
+        });
         inputs = vec![(nodes.len() - 1, 0)];
     }
     let (name, outputs) = (step.name.clone(), step.outputs.len());
-    nodes.push(Node { step: name.clone(), name, inputs, keyed, bounded, outputs, stage });
+    nodes.push(Node { step: name.clone(), name, inputs, keyed, bounded, outputs, late: None, stage });
 }
 
 fn stages(graph: &Graph, step: &Step, environment: &dyn Environment) -> (Option<Box<dyn Stage>>, Box<dyn Stage>) {

@@ -6,7 +6,7 @@ use serde_json::Value;
 use weirline_model::{KeyGroup, StageError, State};
 
 pub(crate) fn parse<T: DeserializeOwned>(value: &Value) -> Result<T, StageError> {
-    T::deserialize(value).map_err(|error| StageError::permanent(format!("the step's stored state is damaged: {error}")))
+    T::deserialize(value).map_err(StageError::damaged)
 }
 
 pub(crate) fn load<T: DeserializeOwned + Default>(state: &dyn State, group: KeyGroup) -> Result<T, StageError> {

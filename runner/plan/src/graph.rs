@@ -4,14 +4,15 @@
 //! their input's fields by name, so a pass may drop fields that nothing reads.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use weirline_expr::Expr;
 use weirline_files::{Input, ReadSpec, WriteSpec};
-use weirline_model::WindowFn;
+use weirline_model::{WindowFn, WindowingStrategy};
 
-use crate::{Encoding, Portable, TestEvent};
+use crate::{Encoding, KafkaRead, KafkaWrite, Portable, TestEvent};
 
 #[derive(Clone, Debug)]
 pub struct Graph {
@@ -59,6 +60,8 @@ pub struct Collection {
     pub schema: SchemaRef,
     /// Of an encoded collection, [`WindowFn::Global`] also stands for a function that only the SDK knows.
     pub window_fn: WindowFn,
+    /// Whether it is never late, and its watermark waits for its end.
+    pub bounded: bool,
     /// If it is encoded, its schema is [`crate::ENCODED_FIELD`] alone.
     pub encoding: Option<Arc<Encoding>>,
 }
@@ -76,8 +79,13 @@ pub enum Transform {
     Create(RecordBatch),
     /// Reads only the fields that its main output has.
     Read(ReadSpec, Arc<Input>),
-    /// Has no outputs.
+    /// A read whose output is unbounded.
+    Stream(FileStream),
+    /// Has no outputs. If its input is unbounded, it publishes files at each checkpoint.
     Write(WriteSpec),
+    ReadFromKafka(Arc<KafkaRead>),
+    /// Has no outputs.
+    WriteToKafka(Arc<KafkaWrite>),
     /// One expression for each field of the main output, in order.
     MapToFields(Vec<Expr>),
     /// Keeps the rows for which a predicate is true.
@@ -96,8 +104,12 @@ pub enum Transform {
         has_unknown_output: bool,
     },
     Flatten,
-    /// The expression gives seconds, RFC 3339 text, or an Arrow timestamp or date.
-    AssignTimestamps(Expr),
+    AssignTimestamps {
+        /// It gives seconds, RFC 3339 text, or an Arrow timestamp or date.
+        timestamp: Expr,
+        /// In milliseconds. Only native steps without state lie between such a step and its sources.
+        max_out_of_order: Option<i64>,
+    },
     WindowInto(WindowFn),
     Combine(Combine),
     LogForTesting {
@@ -109,6 +121,18 @@ pub enum Transform {
     Portable(Portable),
 }
 
+#[derive(Clone, Debug)]
+pub struct FileStream {
+    pub spec: ReadSpec,
+    /// What was found when the job started, which fixes the schema.
+    pub input: Arc<Input>,
+    /// How often to look for new files. Without it the stream ends after those of `input`.
+    pub watch_interval: Option<Duration>,
+    /// Whether a later step assigns timestamps, and advances each batch's [`weirline_model::Origin`]. Otherwise
+    /// timestamps and the watermark are the time at which rows are read.
+    pub is_reassigned: bool,
+}
+
 /// Its output has the `group_by` fields, then one field for each aggregate.
 #[derive(Clone, Debug)]
 pub struct Combine {
@@ -116,6 +140,8 @@ pub struct Combine {
     pub aggregates: Vec<Aggregate>,
     /// As in SQL. Otherwise, as in Python, a null fails `Sum`, `Mean`, `Min`, `Max` and `Concat`, and others take it.
     pub skips_nulls: bool,
+    /// Only for unbounded input. Bounded input gives one pane for each window.
+    pub strategy: Option<WindowingStrategy>,
 }
 
 #[derive(Clone, Debug)]

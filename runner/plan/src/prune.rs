@@ -34,7 +34,9 @@ fn prune_step(step: &mut Step, needed: &[FieldNames], input: &Schema) -> FieldNa
     let all = || input.fields().iter().map(|field| field.name().clone()).collect::<FieldNames>();
     let mut read = match &mut step.transform {
         Transform::Read(spec, _) if spec.schema.is_some() => return FieldNames::new(),
-        Transform::Read(..) => return pass_through(outputs, needed, []),
+        Transform::Stream(stream) if stream.spec.schema.is_some() => return FieldNames::new(),
+        Transform::ReadFromKafka(_) => return FieldNames::new(),
+        Transform::Read(..) | Transform::Stream(_) => return pass_through(outputs, needed, []),
         Transform::Create(rows) => {
             pass_through(outputs, needed, []);
             let columns = outputs[0].schema.fields().iter().filter_map(|field| rows.column_by_name(field.name()));
@@ -43,7 +45,7 @@ fn prune_step(step: &mut Step, needed: &[FieldNames], input: &Schema) -> FieldNa
                 .expect("the fields are some of the batch's own");
             return FieldNames::new();
         }
-        Transform::Write(_) | Transform::AssertEqual(_) | Transform::Portable(_) => all(),
+        Transform::Write(_) | Transform::WriteToKafka(_) | Transform::AssertEqual(_) | Transform::Portable(_) => all(),
         Transform::LogForTesting { .. } => pass_through(outputs, needed, all()),
         Transform::MapToFields(exprs) => {
             let fields = outputs[0].schema.fields().iter().cloned().zip(exprs.drain(..));
@@ -55,7 +57,7 @@ fn prune_step(step: &mut Step, needed: &[FieldNames], input: &Schema) -> FieldNa
         }
         Transform::Filter(expr)
         | Transform::Validate(expr)
-        | Transform::AssignTimestamps(expr)
+        | Transform::AssignTimestamps { timestamp: expr, .. }
         | Transform::Partition { by: expr, .. } => pass_through(outputs, needed, columns(expr)),
         Transform::Explode { fields, .. } => pass_through(outputs, needed, fields.iter().cloned()),
         Transform::Flatten | Transform::WindowInto(_) => pass_through(outputs, needed, []),

@@ -149,6 +149,10 @@ impl State for KeyedState {
         self.values.insert(group, value);
     }
 
+    fn table(&mut self) -> &mut dyn weirline_model::Table {
+        unreachable!()
+    }
+
     async fn append(&mut self, batch: Batch) -> Result<(), StageError> {
         assert!(batch.key_groups.is_some(), "only keyed rows can go in bags");
         let packed = ipc::pack(batch)?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use weirline_model::coder::Header;
-use weirline_model::{Batch, Grouping, Now, Output, Snapshot, Stage, StageError, State, Times, Timestamp};
+use weirline_model::{Batch, Grouping, Now, Output, Resident, Snapshot, Stage, StageError, State, Times, Timestamp};
 use weirline_plan::Encoding;
 
 use super::merge_windows;
@@ -176,7 +176,7 @@ impl Stage for GroupByKey {
     async fn checkpoint(&mut self, _: &mut Output) -> Result<Snapshot, StageError> {
         if std::mem::take(&mut self.has_changed) {
             let mut saved = SavedKeys::default();
-            self.grouping.save(|key, state| saved.push(key, state.to_vec()));
+            self.grouping.save(&mut |key, state, _| saved.push(key, state.to_vec()));
             saved.replace_bags(&mut *self.state).await?;
         }
         self.state.snapshot().await

@@ -75,7 +75,7 @@ impl Sdk {
             metrics: Metrics::default(),
             unfinalized: Vec::new(),
             barriers: 0,
-            last_seen: Now { watermark: Timestamp::MIN, committed: 0, step: None },
+            last_seen: Now { watermark: Timestamp::MIN, epoch: 0, committed: 0, step: None },
             is_restored: state.bags_are_empty(),
             state,
             has_changed: false,

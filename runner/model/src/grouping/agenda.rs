@@ -3,19 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Id;
-use crate::{Times, Timestamp};
-
-/// What one group has in the agenda. `MAX` stands for nothing.
-#[derive(Clone, Copy)]
-pub(super) struct Entry {
-    pub event_timer: Timestamp,
-    pub processing_timer: Timestamp,
-    pub hold: Timestamp,
-}
-
-impl Entry {
-    pub const NONE: Self = Self { event_timer: Timestamp::MAX, processing_timer: Timestamp::MAX, hold: Timestamp::MAX };
-}
+use crate::{Times, Timestamp, Wakes};
 
 #[derive(Default)]
 pub(super) struct Agenda {
@@ -25,10 +13,10 @@ pub(super) struct Agenda {
 }
 
 impl Agenda {
-    pub fn replace(&mut self, id: Id, old: Entry, new: Entry) {
+    pub fn replace(&mut self, id: Id, old: Wakes, new: Wakes) {
         for (times, old, new) in [
-            (&mut self.event_timers, old.event_timer, new.event_timer),
-            (&mut self.processing_timers, old.processing_timer, new.processing_timer),
+            (&mut self.event_timers, old.event, new.event),
+            (&mut self.processing_timers, old.processing, new.processing),
             (&mut self.holds, old.hold, new.hold),
         ] {
             if old != new {

@@ -29,7 +29,7 @@ impl Grouping {
         ids.sort_unstable();
         ids.dedup();
         if self.is_closed(&key, &into) {
-            ids.into_iter().for_each(|id| drop(self.remove(id)));
+            ids.into_iter().for_each(|id| drop(self.discard(id)));
         } else if !ids.is_empty() {
             self.join(key, &ids, into, now);
         }
@@ -113,6 +113,7 @@ impl Grouping {
                 std::mem::swap(&mut part.values, &mut joined.values);
             }
             joined.values.extend_from_slice(&part.values);
+            joined.chunks.append(&mut part.chunks);
             joined.count += part.count;
         }
         let id = self.insert(joined);

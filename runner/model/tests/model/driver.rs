@@ -2,7 +2,8 @@
 
 use weirline_model::coder::WindowCoder;
 use weirline_model::{
-    Grouping, Merging, OutputTime, PaneInfo, Times, Timestamp, Timing, Trigger, Window, WindowFn, WindowingStrategy,
+    Grouping, Merging, OutputTime, PaneInfo, Resident, Times, Timestamp, Timing, Trigger, Window, WindowFn,
+    WindowingStrategy,
 };
 
 pub const FIXED: WindowFn = WindowFn::Fixed { size: 10, offset: 0 };
@@ -40,7 +41,7 @@ pub struct Driver {
 
 pub fn reloaded(grouping: &Grouping, strategy: &WindowingStrategy, coder: WindowCoder) -> Grouping {
     let mut copy = Grouping::new(strategy.clone(), coder);
-    grouping.save(|key, state| copy.load(key, state).unwrap());
+    grouping.save(&mut |key, state, _| copy.load(key, state).unwrap());
     copy
 }
 
@@ -83,7 +84,7 @@ impl Driver {
     pub fn finish(&mut self) -> String {
         let panes = self.watermark(Timestamp::MAX.0);
         assert_eq!(self.hold(), Timestamp::MAX);
-        self.groupings[0].save(|_, _| panic!("state is left at the end of time"));
+        self.groupings[0].save(&mut |_, _, _| panic!("state is left at the end of time"));
         panes
     }
 

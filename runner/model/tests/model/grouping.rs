@@ -1,5 +1,7 @@
 use weirline_model::coder::WindowCoder;
-use weirline_model::{Grouping, IntervalWindow, Merging, Times, Timestamp, Trigger, Window, WindowingStrategy};
+use weirline_model::{
+    Grouping, IntervalWindow, Merging, Resident, Times, Timestamp, Trigger, Window, WindowingStrategy,
+};
 
 use crate::driver::{reloaded, strategy};
 
@@ -92,9 +94,9 @@ fn the_stored_format_is_stable_and_a_cut_state_loads_nothing() {
     let window = [&time(10)[..], &[10]].concat();
     let elements = [&[0][..], &never, &time(9), &[1, 0, 0, 1]].concat();
     let history = [&[0, 0, 1][..], &never, &never, &[0, 0]].concat();
-    let stored = [window, elements, history, vec![0, 1, 1, b'v']].concat();
+    let stored = [window, elements, history, vec![0, 1, 0, 1, b'v']].concat();
     let mut saved = Vec::new();
-    grouping.save(|key, state| saved.push((key.to_vec(), state.to_vec())));
+    grouping.save(&mut |key, state, _| saved.push((key.to_vec(), state.to_vec())));
     assert_eq!(saved, [(b"k".to_vec(), stored.clone())]);
 
     let mut restored = Grouping::new(strategy, WindowCoder::Interval);

@@ -47,7 +47,7 @@ impl PartialCombine {
         let Folded { rows, keys, windows, accumulators } = table.finish()?;
         let key_groups = Some(key_groups(&keys, rows)?);
         let rows = unnamed(keys.into_iter().chain(accumulators).collect(), rows)?;
-        output.emit(0, Batch { rows, timestamps: None, windows, key_groups });
+        output.emit(0, Batch { windows, key_groups, ..Batch::new(rows) });
         Ok(())
     }
 }
@@ -156,7 +156,7 @@ impl Stage for FinalCombine {
             Windows::Assigned { ends, .. } => ends.unary(|end| end - 1),
             _ => vec![Timestamp::END_OF_GLOBAL_WINDOW.0; rows].into(),
         });
-        let results = Batch { rows: assemble(&self.schema, keys, rows)?, timestamps, windows, key_groups: None };
+        let results = Batch { timestamps, windows, ..Batch::new(assemble(&self.schema, keys, rows)?) };
         Ok(emit_in_parts(&results, output)?)
     }
 

@@ -46,7 +46,7 @@ fn collection(id: &str, schema: &SchemaRef, catalog: &mut Catalog) -> Result<Col
         bounded: catalog.is_bounded(id)?,
     };
     let window_fn = strategy::window_fn(windowing).unwrap_or(WindowFn::Global);
-    Ok(Collection { schema: schema.clone(), window_fn, encoding: Some(Arc::new(encoding)) })
+    Ok(Collection { schema: schema.clone(), window_fn, bounded: encoding.bounded, encoding: Some(Arc::new(encoding)) })
 }
 
 fn transform(id: String, fused: Fused, catalog: &mut Catalog, environments: &Environments) -> Result<Transform> {

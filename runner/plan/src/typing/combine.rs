@@ -26,7 +26,7 @@ pub(super) fn type_combine(spec: &CombineSpec, input: &Schema) -> Result<(Combin
         aggregates.push(Aggregate { function: aggregate.function, value });
     }
     let group_by = spec.group_by.iter().map(|name| name.text.clone()).collect();
-    Ok((Combine { group_by, aggregates, skips_nulls: spec.is_sql }, Schema::new(fields)))
+    Ok((Combine { group_by, aggregates, skips_nulls: spec.is_sql, strategy: None }, Schema::new(fields)))
 }
 
 fn fitted_value(AggregateSpec { function, value, .. }: &AggregateSpec, input: &Schema, is_sql: bool) -> Result<Expr> {

@@ -68,7 +68,12 @@ impl Builder<'_> {
                 line,
                 inputs: vec![*port],
                 transform: Transform::MapToFields(exprs),
-                outputs: vec![Collection { schema: schema.clone(), window_fn: input.window_fn, encoding: None }],
+                outputs: vec![Collection {
+                    schema: schema.clone(),
+                    window_fn: input.window_fn,
+                    bounded: input.bounded,
+                    encoding: None,
+                }],
                 error_handling: None,
             };
             *port = Port { step: self.steps.len(), output: 0 };

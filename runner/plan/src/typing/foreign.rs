@@ -97,7 +97,12 @@ impl<'a> Boundary<'a> {
             );
         };
         let Some(name) = self.offers.remove(&port) else { return Ok(()) };
-        let output = Collection { schema: Arc::new(Schema::new(fields)), window_fn: step.window_fn, encoding: None };
+        let output = Collection {
+            schema: Arc::new(Schema::new(fields)),
+            window_fn: step.window_fn,
+            bounded: true,
+            encoding: None,
+        };
         let transform = Transform::Portable(Portable::FromSdk);
         builder.fetched.insert(port, Port { step: builder.steps.len(), output: 0 });
         let (inputs, outputs) = (Vec::new(), vec![output]);

@@ -68,7 +68,7 @@ pub(crate) fn type_steps(
             transform,
             outputs: schemas
                 .into_iter()
-                .map(|schema| Collection { schema, window_fn: wired.window_fn, encoding: None })
+                .map(|schema| Collection { schema, window_fn: wired.window_fn, bounded: true, encoding: None })
                 .collect(),
             error_handling: wired.error_handling.clone(),
         });
@@ -156,7 +156,9 @@ fn type_step(
             (Transform::Partition { by: output_name(by, input)?, names: names.clone(), has_unknown_output }, outputs)
         }
         Spec::Flatten => (Transform::Flatten, same),
-        Spec::AssignTimestamps(expression) => (Transform::AssignTimestamps(timestamp(expression, input)?), same),
+        Spec::AssignTimestamps(expression) => {
+            (Transform::AssignTimestamps { timestamp: timestamp(expression, input)?, max_out_of_order: None }, same)
+        }
         Spec::WindowInto(window_fn) => (Transform::WindowInto(*window_fn), same),
         Spec::Combine(spec) => {
             let (combine, schema) = combine::type_combine(spec, input)?;
