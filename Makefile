@@ -59,7 +59,7 @@ test-rust:
 	WEIRLINE_BEAM_DIR="$(BEAM_DIR)" cargo test --workspace --locked
 
 test-local: build
-	@tools/fetch python programs
+	@tools/fetch python programs kafka
 	"$(VENV)/pytest" --ignore tests/cluster --ignore tests/sdk $(ARGS)
 
 # These tests mostly wait, for timers, checkpoints and deadlines, so more of them run at once than there are cores.
@@ -68,7 +68,7 @@ test-sdk: build
 	"$(VENV)/pytest" tests/sdk --numprocesses 6 --maxschedchunk 1 $(ARGS)
 
 test-cluster: build
-	@tools/fetch python programs sdks
+	@tools/fetch python programs kafka sdks
 	@if [ -n "$$WEIRLINE_TEST_KUBECONFIG" ] || tools/lab-cluster check; then \
 	  tools/with-cluster "$(VENV)/pytest" tests/cluster $(ARGS); \
 	else \

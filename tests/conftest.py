@@ -11,6 +11,7 @@ import pytest
 pytest.register_assert_rewrite("helpers", "kube", "expected")
 
 from helpers import MINIO_ENV, ROOT, Bucket, Weirline, clean_env, free_port  # noqa: E402
+from kafka import JARS, Kafka  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -55,3 +56,12 @@ def s3(s3_port, weirline):
     bucket = Bucket(s3_port, f"test-{uuid.uuid4().hex}")
     weirline.env |= bucket.env
     return bucket
+
+
+@pytest.fixture(scope="session")
+def kafka(unavailable, tmp_path_factory):
+    """A real broker, which all tests share. One that stops it must start it again."""
+    if not (JARS.exists() and shutil.which("java")):
+        unavailable("Kafka tests need Java 17 and a broker; `make test` gets the broker with Maven")
+    with Kafka(tmp_path_factory.mktemp("kafka")) as broker:
+        yield broker
