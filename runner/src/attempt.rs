@@ -1,12 +1,13 @@
 //! The child process of a supervisor: one worker's part of one attempt. Its link is its standard input and output.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::unbounded_channel;
-use weirline_control::TlsConfig;
+use weirline_control::{Mode, TlsConfig};
 use weirline_engine::{self as engine, Dataflow};
 use weirline_harness::FnApi;
 use weirline_jobs::{ArtifactStore, Harnesses, Host};
@@ -14,9 +15,10 @@ use weirline_model::{Environment, Gauge, Node, Share, Snapshot, State};
 use weirline_plan::{Graph, Transform};
 use weirline_state::{Checkpoint, JobStore, KeyedState, StageCheckpoint};
 
+use crate::gauges::Gauges;
 use crate::link::Link;
 use crate::mesh::Mesh;
-use crate::protocol::{Directive, Event, Start, Stores, ToCoordinator};
+use crate::protocol::{Directive, Event, Pulse, Start, Stores, ToCoordinator};
 use crate::staging::StagedPipeline;
 
 #[derive(clap::Args)]
@@ -70,18 +72,23 @@ pub async fn run(AttemptArgs { seat }: AttemptArgs) -> anyhow::Result<()> {
     let fn_api = if start.is_portable { Some(serve_fn_api(&start, seat.host, artifacts).await?) } else { None };
     let stages = start.checkpoint.stages.iter();
     let watermarks = stages.filter_map(|(name, stage)| Some((name.clone(), stage.state.watermark?))).collect();
+    let (gauges, mut pulses) = (Gauges::default(), BTreeMap::new());
     let build = {
-        let fn_api = fn_api.clone();
-        move |share| lower(&graph, &Thread { start: &start, store: &store, share }, fn_api.as_ref())
+        let (fn_api, gauges) = (fn_api.clone(), gauges.clone());
+        move |share| lower(&graph, &Thread { start: &start, store: &store, gauges: &gauges, share }, fn_api.as_ref())
     };
     let dataflow =
         Dataflow::start(peers, threads, lockstep, watermarks, build, sender).context("cannot start the dataflow")?;
     loop {
         tokio::select! {
-            Some(event) = events.recv() => coordinator.send(translate(event)),
+            Some(event) = events.recv() => match translate(event, &gauges) {
+                Event::Pulse(pulse) if pulses.insert(pulse.thread, pulse.clone()).as_ref() == Some(&pulse) => {}
+                event => coordinator.send(event),
+            },
             directive = coordinator.receive() => match directive {
                 Some(Directive::Barrier) => dataflow.barrier(),
                 Some(Directive::Committed) => dataflow.committed(),
+                Some(Directive::Watermarks(watermarks)) => gauges.set_source_watermarks(&watermarks),
                 Some(other) => bail!("unexpected directive {other:?}"),
                 None => break,
             },
@@ -95,7 +102,7 @@ pub async fn run(AttemptArgs { seat }: AttemptArgs) -> anyhow::Result<()> {
 
 async fn serve_fn_api(start: &Start, host: Option<Host>, artifacts: ArtifactStore) -> anyhow::Result<FnApi> {
     let (submission, command) = match &*start.pipeline {
-        StagedPipeline::Beam { submission, invocation } => (Arc::clone(submission), invocation.command.clone()),
+        StagedPipeline::Beam { submission, invocation, .. } => (Arc::clone(submission), invocation.command.clone()),
         StagedPipeline::Yaml { expansion, .. } => (expansion.clone().unwrap_or_default(), Vec::new()),
     };
     let host = host.context("the pipeline needs a Beam SDK, and this worker has none")?;
@@ -112,9 +119,11 @@ fn exit_on_panic() {
     }));
 }
 
-fn translate(event: engine::Event) -> Event {
+fn translate(event: engine::Event, gauges: &Gauges) -> Event {
     match event {
-        engine::Event::Counts { thread, stages } => Event::Counts { thread, stages },
+        engine::Event::Counts { thread, stages, in_the_way } => {
+            Event::Pulse(Pulse { thread, stages, readings: gauges.readings(thread), in_the_way })
+        }
         engine::Event::Snapshot { stages } => {
             let stages = stages.into_iter().map(|(name, counts, state)| (name, StageCheckpoint { state, counts }));
             Event::Snapshot(Checkpoint { stages: stages.collect() })
@@ -141,12 +150,14 @@ fn lower(graph: &Graph, thread: &Thread, fn_api: Option<&FnApi>) -> Vec<Node> {
         }
         node_of_step.push(nodes.len() - 1);
     }
+    crate::late::attach(&mut nodes, &thread.start.storage.url(), thread);
     nodes
 }
 
 struct Thread<'a> {
     start: &'a Start,
     store: &'a JobStore,
+    gauges: &'a Gauges,
     share: Share,
 }
 
@@ -170,10 +181,10 @@ impl Environment for Thread<'_> {
     }
 
     fn is_streaming(&self) -> bool {
-        false
+        self.start.mode == Mode::Streaming
     }
 
-    fn gauge(&self, _: &str) -> Gauge {
-        Gauge::default()
+    fn gauge(&self, step: &str) -> Gauge {
+        self.gauges.of(self.share.index, step)
     }
 }

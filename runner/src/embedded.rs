@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::sync::watch;
-use weirline_control::{FailureReason, PipelineSource, RecordCounts, Report};
+use weirline_control::{Backlog, FailureReason, Mode, PipelineSource, RecordCounts, Report};
 use weirline_jobs::{Host, Resources};
 use weirline_model::KEY_GROUPS;
 use weirline_plan::{Plan, Portable, Step, Transform};
@@ -67,6 +67,7 @@ pub fn scratch() -> anyhow::Result<TempDir> {
 /// A coordinator, with its one worker waiting.
 pub fn coordinator(
     source: Source,
+    mode: Mode,
     host: Option<Host>,
     storage: Storage,
     threads: usize,
@@ -74,7 +75,8 @@ pub fn coordinator(
 ) -> anyhow::Result<Coordinator> {
     let (stores, (joins, lobby)) = (storage.open()?, unbounded_channel());
     tokio::spawn(supervise_local(Seat { index: 0, network: None, host }, joins));
-    let config = Config { source: Arc::new(source), storage, workers: 1, threads, checkpoint_interval, pod: None };
+    let config =
+        Config { source: Arc::new(source), mode, storage, workers: 1, threads, checkpoint_interval, pod: None };
     Ok(Coordinator::new(config, stores, lobby))
 }
 
@@ -84,14 +86,14 @@ fn source(job: JobFile) -> anyhow::Result<(Source, Host, TempDir)> {
     let is_program = matches!(job.source, PipelineSource::Program { .. });
     let (directory, folder) = (if is_program { Path::new(".").join(job.folder) } else { ".".into() }, scratch()?);
     let host = Host::Local { directory, folder: folder.path().into() };
-    let source = Source::new(job.source, job.parameters, Some((host.clone(), Resources::of_this_machine())))?;
+    let source = Source::new(job.source, job.parameters, job.mode, Some((host.clone(), Resources::of_this_machine())))?;
     Ok((source, host, folder))
 }
 
 pub async fn run(args: RunArgs) -> anyhow::Result<()> {
     let started = Instant::now();
     let job = args.file.read()?;
-    let (storage, temporary) = match args.state_dir {
+    let (storage, mut temporary) = match args.state_dir {
         Some(url) => (Storage::Url(url), None),
         None => {
             let dir = scratch()?;
@@ -99,11 +101,12 @@ pub async fn run(args: RunArgs) -> anyhow::Result<()> {
         }
     };
     let interval = args.checkpoint_interval.or(job.checkpoint_interval).unwrap_or(DEFAULT_CHECKPOINT_INTERVAL);
+    let (mode, late) = (job.mode, format!("{}/{}", storage.url(), crate::late::FOLDER));
     let (source, host, _folder) = source(job)?;
     // To the runner, an SDK's reads and writes are steps like any other.
     let is_counted = matches!(source, Source::Yaml(..));
     let mut coordinator =
-        coordinator(source, Some(host), storage, args.threads.count(), interval).context("--state-dir")?;
+        coordinator(source, mode, Some(host), storage, args.threads.count(), interval).context("--state-dir")?;
     let reports = coordinator.reports();
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut outcome = tokio::select! {
@@ -118,6 +121,11 @@ pub async fn run(args: RunArgs) -> anyhow::Result<()> {
     }
     let interrupted = || Outcome::Failed(Fault::new(FailureReason::WorkerCrashed, "interrupted".into(), true));
     status_line("");
+    let dropped = reports.borrow().records.late;
+    if dropped > 0 {
+        temporary.iter_mut().for_each(|folder| folder.disable_cleanup(true));
+        tell(format_args!("{dropped} records came after their window's allowed lateness, and are kept in {late}\n"));
+    }
 
     match outcome.unwrap_or_else(interrupted) {
         Outcome::Succeeded if coordinator.is_portable() || !is_counted => {
@@ -130,7 +138,7 @@ pub async fn run(args: RunArgs) -> anyhow::Result<()> {
             tell(format_args!("Already succeeded, as --state-dir records. Use another to run it again.\n"))
         }
         Outcome::Fenced => bail!("another run has taken over --state-dir"),
-        Outcome::Failed(fault) if !fault.transient => bail!(fault),
+        Outcome::Failed(fault) if !fault.transient && (mode == Mode::Batch || temporary.is_none()) => bail!(fault),
         Outcome::Failed(fault) if temporary.is_none() => {
             bail!("{fault}\nThe same command resumes from the last checkpoint.")
         }
@@ -180,7 +188,13 @@ fn describe(step: &Step) -> String {
 async fn show_progress(reports: &watch::Receiver<Report>, started: Instant) -> ! {
     loop {
         tokio::time::sleep(PROGRESS_INTERVAL).await;
-        status_line(&format!("{}s: {}", started.elapsed().as_secs(), summary(reports.borrow().records)));
+        let Report { records, backlog, .. } = *reports.borrow();
+        let backlog = match backlog.unwrap_or_default() {
+            Backlog { records: 0, bytes: 0 } => String::new(),
+            Backlog { records: 0, bytes } => format!("; {} MB to read", bytes.div_ceil(1_000_000)),
+            Backlog { records, .. } => format!("; {records} records to read"),
+        };
+        status_line(&format!("{}s: {}{backlog}", started.elapsed().as_secs(), summary(records)));
     }
 }
 

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_saphyr::Spanned;
-use weirline_control::PipelineSource;
+use weirline_control::{Mode, PipelineSource};
 
 #[derive(clap::Args)]
 pub struct FileArgs {
@@ -18,6 +18,9 @@ pub struct FileArgs {
     /// Set a Jinja variable, or a program's option; this wins over the manifest's spec.graph.parameters
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = parameter)]
     parameters: Vec<(String, String)>,
+    /// Run in Streaming mode, whatever the manifest's spec.mode says
+    #[arg(long)]
+    streaming: bool,
 }
 
 fn parameter(argument: &str) -> Result<(String, String), &'static str> {
@@ -28,6 +31,7 @@ fn parameter(argument: &str) -> Result<(String, String), &'static str> {
 pub struct JobFile {
     pub source: PipelineSource,
     pub parameters: BTreeMap<String, String>,
+    pub mode: Mode,
     pub checkpoint_interval: Option<Duration>,
     /// The folder of the file.
     pub folder: PathBuf,
@@ -45,7 +49,8 @@ struct Object {
 #[serde(rename_all = "camelCase")]
 struct Spec {
     graph: Option<GraphSpec>,
-    mode: Option<String>,
+    #[serde(default)]
+    mode: Mode,
     #[serde(default, with = "humantime_serde")]
     checkpoint_interval: Option<Duration>,
 }
@@ -70,6 +75,9 @@ impl FileArgs {
         let text = std::fs::read_to_string(&self.file).with_context(|| format!("cannot read {name} as UTF-8 text"))?;
         let mut job = parse(text, self.file.parent().unwrap_or(Path::new(""))).with_context(|| name.to_string())?;
         job.parameters.extend(self.parameters);
+        if self.streaming {
+            job.mode = Mode::Streaming;
+        }
         Ok(job)
     }
 }
@@ -86,6 +94,7 @@ fn parse(text: String, folder: &Path) -> anyhow::Result<JobFile> {
         return Ok(JobFile {
             source: PipelineSource::Yaml(text),
             parameters: BTreeMap::new(),
+            mode: Mode::Batch,
             checkpoint_interval: None,
             folder: folder.into(),
         });
@@ -94,7 +103,6 @@ fn parse(text: String, folder: &Path) -> anyhow::Result<JobFile> {
     let Ok(Object { spec, .. }) = jobs.exactly_one() else {
         bail!("a manifest must hold exactly one object with `kind: PipelineJob`")
     };
-    ensure!(spec.mode.is_none_or(|mode| mode == "Batch"), "spec.mode must be Batch");
     let graph = spec.graph.context("the PipelineJob has no spec.graph")?;
     let is_program = !graph.command.is_empty() || !graph.args.is_empty();
     let source = match (graph.yaml, graph.yaml_file) {
@@ -119,6 +127,7 @@ fn parse(text: String, folder: &Path) -> anyhow::Result<JobFile> {
     Ok(JobFile {
         source,
         parameters: graph.parameters,
+        mode: spec.mode,
         checkpoint_interval: spec.checkpoint_interval,
         folder: folder.into(),
     })

@@ -1,6 +1,7 @@
 //! What the coordinator and the workers say to each other during one attempt. Each attempt has its own links, so a
 //! message never needs to say which attempt it belongs to.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,8 +11,9 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
+use weirline_control::Mode;
 use weirline_jobs::ArtifactStore;
-use weirline_model::{Counts, StageError};
+use weirline_model::{Counts, Reading, StageError, Timestamp};
 use weirline_state::{Checkpoint, JobStore};
 
 use crate::link::Link;
@@ -31,6 +33,8 @@ pub enum Directive {
     Barrier,
     /// The checkpoint of the last barrier is committed.
     Committed,
+    /// Those of whole sources, by their steps.
+    Watermarks(BTreeMap<String, Timestamp>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -38,6 +42,7 @@ pub struct Start {
     pub storage: Storage,
     pub attempt: u64,
     pub job: Uuid,
+    pub mode: Mode,
     pub workers: usize,
     pub threads: usize,
     pub pipeline: Arc<StagedPipeline>,
@@ -50,10 +55,7 @@ pub struct Start {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
     Listening(Option<SocketAddr>),
-    Counts {
-        thread: usize,
-        stages: Vec<(String, Counts)>,
-    },
+    Pulse(Pulse),
     Snapshot(Checkpoint),
     /// A stage is waiting for the barrier that will end this epoch.
     CheckpointWanted(u64),
@@ -66,6 +68,17 @@ pub enum Event {
     /// Another worker cannot be reached, which usually has a cause of its own.
     PeerLost(String),
     Crashed(String),
+}
+
+/// How one thread is doing. It is sent a few times a second, if it has changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pulse {
+    pub thread: usize,
+    pub stages: Vec<(String, Counts)>,
+    /// By step.
+    pub readings: BTreeMap<String, Reading>,
+    /// The first step that a barrier is waiting for.
+    pub in_the_way: Option<String>,
 }
 
 /// Where a job keeps its state.
@@ -83,6 +96,13 @@ pub struct Stores {
 }
 
 impl Storage {
+    pub fn url(&self) -> String {
+        match self {
+            Self::Url(url) => url.clone(),
+            Self::Temporary(dir) => dir.display().to_string(),
+        }
+    }
+
     pub fn open(&self) -> anyhow::Result<Stores> {
         let (objects, root): (Arc<dyn ObjectStore>, _) = match self {
             Self::Url(url) => {

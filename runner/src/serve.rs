@@ -7,6 +7,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use weirline_control::Mode;
 use weirline_jobs::{Host, Peer, Resources, Submitted};
 use weirline_plan::{EnvironmentKind, Graph};
 
@@ -100,6 +101,7 @@ async fn run(submitted: Submitted, threads: usize) -> anyhow::Result<()> {
     let folder = embedded::scratch()?;
     let host = Host::Local { directory: ".".into(), folder: folder.path().into() };
     let (source, storage) = (Source::Submitted(submitted), Storage::Temporary(folder.path().into()));
-    embedded::coordinator(source, Some(host), storage, threads, DEFAULT_CHECKPOINT_INTERVAL)?.run().await;
+    // A client waits for its job, so even a stream fails instead of stalling.
+    embedded::coordinator(source, Mode::Batch, Some(host), storage, threads, DEFAULT_CHECKPOINT_INTERVAL)?.run().await;
     Ok(())
 }

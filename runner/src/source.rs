@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Context;
-use weirline_control::{FailureReason, PipelineSource};
+use weirline_control::{FailureReason, Mode, PipelineSource};
 use weirline_jobs::{ArtifactStore, Host, Invocation, Job, Resources, Submitted};
 
 use crate::coordinator::{Fault, Outcome};
@@ -13,7 +13,7 @@ use crate::program::Program;
 use crate::staging::{self, StagedPipeline};
 
 pub enum Source {
-    Yaml(PipelineSource, BTreeMap<String, String>, Box<Expander>),
+    Yaml(PipelineSource, BTreeMap<String, String>, Mode, Box<Expander>),
     Program(Box<Program>),
     /// By a client of `weirline serve`.
     Submitted(Submitted),
@@ -24,20 +24,25 @@ impl Source {
     pub fn new(
         source: PipelineSource,
         parameters: BTreeMap<String, String>,
+        mode: Mode,
         sdk: Option<(Host, Resources)>,
     ) -> anyhow::Result<Self> {
         let PipelineSource::Program { command, args } = source else {
-            return Ok(Self::Yaml(source, parameters, Box::new(Expander::new(sdk))));
+            return Ok(Self::Yaml(source, parameters, mode, Box::new(Expander::new(sdk))));
         };
         let (host, resources) = sdk.context("a program needs the config's `sdk`")?;
-        Ok(Self::Program(Box::new(Program::new(Invocation { command, args, parameters }, host, resources))))
+        Ok(Self::Program(Box::new(Program::new(
+            Invocation { command, args, parameters, streaming: mode == Mode::Streaming },
+            host,
+            resources,
+        ))))
     }
 
     /// Whether `staged` came from this source.
     pub fn gave(&self, staged: &StagedPipeline) -> Result<bool, Fault> {
         Ok(match (self, staged) {
-            (Self::Yaml(source, parameters, _), StagedPipeline::Yaml { text, .. }) => {
-                staging::render(source, parameters)?.trim() == text.trim()
+            (Self::Yaml(source, parameters, mode, _), StagedPipeline::Yaml { text, .. }) => {
+                staging::render(source, parameters)?.trim() == text.trim() && *mode == staged.mode()
             }
             (Self::Program(program), StagedPipeline::Beam { invocation, .. }) => program.invocation == *invocation,
             // A submitted job has a store of its own.
@@ -48,13 +53,20 @@ impl Source {
 
     pub async fn pipeline(&self) -> Result<StagedPipeline, Fault> {
         let (submitted, invocation) = match self {
-            Self::Yaml(source, parameters, expander) => {
-                return expander.expand(StagedPipeline::discover(staging::render(source, parameters)?).await?).await;
+            Self::Yaml(source, parameters, mode, expander) => {
+                let text = staging::render(source, parameters)?;
+                return expander.expand(StagedPipeline::discover(text, *mode).await?).await;
             }
             Self::Program(program) => (program.submit().await?, program.invocation.clone()),
             Self::Submitted(submitted) => (submitted, Invocation::default()),
         };
-        Ok(StagedPipeline::Beam { submission: Arc::clone(&submitted.submission), invocation })
+        // A client of `weirline serve` has no manifest, and may read any source.
+        let is_streaming = invocation.streaming || matches!(self, Self::Submitted(_));
+        Ok(StagedPipeline::Beam {
+            submission: Arc::clone(&submitted.submission),
+            invocation,
+            mode: if is_streaming { Mode::Streaming } else { Mode::Batch },
+        })
     }
 
     pub async fn put_artifacts(&self, store: &ArtifactStore) -> Result<(), Fault> {

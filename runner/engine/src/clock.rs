@@ -12,6 +12,8 @@
 use std::time::{Duration, Instant};
 
 pub(crate) const TICK: Duration = Duration::from_millis(10);
+/// How long a thread with nothing to do sleeps. Any message wakes it, and it then makes up the ticks that it missed.
+pub(crate) const IDLE_SLEEP: Duration = TICK.saturating_mul(WINDOW as u32 - 1);
 /// How many ticks a thread may be ahead of the probe.
 const WINDOW: u64 = 10;
 /// Room for three centuries of ticks in an epoch, and 16 million epochs in an attempt.

@@ -31,6 +31,8 @@ pub enum Event {
     Counts {
         thread: usize,
         stages: Vec<(String, Counts)>,
+        /// The first step that a barrier is waiting for.
+        in_the_way: Option<String>,
     },
     /// A thread's state at the last barrier.
     Snapshot {

@@ -56,6 +56,9 @@ pub(crate) struct Outbox {
     pub snapshot: Option<(Counts, Snapshot)>,
     pub error: Option<StageError>,
     pub wants_checkpoint: bool,
+    /// Whether a call has begun since the loop last looked.
+    pub has_worked: bool,
+    pub is_in_the_way: bool,
 }
 
 pub(crate) struct Handle {
@@ -204,6 +207,7 @@ impl Driver {
                             if !holds_tick && !clock.lockstep && is_same_epoch && self.has_room() {
                                 self.time.tick = reached;
                             }
+                            self.outbox.borrow_mut().is_in_the_way = self.barrier.get();
                             self.work = Work::Waiting { call, holds_tick };
                             return false;
                         }
@@ -243,8 +247,10 @@ impl Driver {
     }
 
     fn start(&mut self, mut stage: Box<dyn Stage>, call: Call, now: Now) {
+        let mut outbox = self.outbox.borrow_mut();
+        outbox.has_worked = true;
         if let Call::Process(batch) = &call {
-            self.outbox.borrow_mut().counts.input += batch.len() as u64;
+            outbox.counts.input += batch.len() as u64;
         }
         let holds_tick = !matches!(call, Call::Produce);
         let mut output = Output::new(Rc::clone(&self.barrier));
@@ -261,6 +267,7 @@ impl Driver {
 
     fn complete(&mut self, (stage, output, result): Returned, emit: &mut impl FnMut(usize, Batch)) {
         let mut outbox = self.outbox.borrow_mut();
+        outbox.is_in_the_way = false;
         let snapshot = match result {
             Ok(snapshot) => snapshot,
             Err(error) => return outbox.error = Some(error),

@@ -11,11 +11,11 @@ use timely::worker::Worker;
 use tokio::sync::mpsc::UnboundedSender;
 use weirline_model::{Node, Timestamp};
 
-use crate::clock::{Clock, TICK};
+use crate::clock::{Clock, IDLE_SLEEP, TICK};
 use crate::operator::{self, Bound, Edge, Handle, Time};
 use crate::{Event, Signals, Watermarks};
 
-const COUNTS_INTERVAL: Duration = Duration::from_millis(250);
+const COUNTS_INTERVAL: Duration = IDLE_SLEEP;
 
 pub(crate) fn run(worker: &mut Worker, nodes: Vec<Node>, signals: &Signals, events: &UnboundedSender<Event>) -> ! {
     // Nobody listens once the process is on its way out.
@@ -24,9 +24,10 @@ pub(crate) fn run(worker: &mut Worker, nodes: Vec<Node>, signals: &Signals, even
     let probe = ProbeHandle::new();
     let operators = build(worker, nodes, &signals.watermarks, &clock, &probe);
     let (mut counted_at, mut started, mut finished) = (Instant::now(), false, false);
-    let mut asked = None;
+    let (mut asked, mut worked_at) = (None, Instant::now());
     loop {
-        worker.step_or_park(Some(TICK));
+        let is_idle = worked_at.elapsed() > TICK && !signals.lockstep;
+        worker.step_or_park(Some(if is_idle { IDLE_SLEEP } else { TICK }));
 
         let now = Instant::now();
         let processed = probe.with_frontier(|frontier| Bound::of(frontier.iter()));
@@ -39,7 +40,11 @@ pub(crate) fn run(worker: &mut Worker, nodes: Vec<Node>, signals: &Signals, even
         }
 
         for operator in &operators {
-            if let Some(error) = operator.outbox.borrow_mut().error.take() {
+            let mut outbox = operator.outbox.borrow_mut();
+            if std::mem::take(&mut outbox.has_worked) {
+                worked_at = now;
+            }
+            if let Some(error) = outbox.error.take() {
                 send(Event::Failed { step: error.step.clone().unwrap_or_else(|| operator.step.clone()), error });
             }
         }
@@ -71,7 +76,9 @@ pub(crate) fn run(worker: &mut Worker, nodes: Vec<Node>, signals: &Signals, even
         if now >= counted_at + COUNTS_INTERVAL {
             counted_at = now;
             let counts = |operator: &Handle| (operator.name.clone(), operator.outbox.borrow().counts.clone());
-            send(Event::Counts { thread: worker.index(), stages: operators.iter().map(counts).collect() });
+            let in_the_way = operators.iter().find(|operator| operator.outbox.borrow().is_in_the_way);
+            let (stages, in_the_way) = (operators.iter().map(counts).collect(), in_the_way.map(|it| it.step.clone()));
+            send(Event::Counts { thread: worker.index(), stages, in_the_way });
         }
     }
 }

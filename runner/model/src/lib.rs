@@ -26,7 +26,7 @@ pub use once::Once;
 pub use paged::{Paged, Resident, Wakes, row_name};
 pub use pane::{PaneInfo, Timing};
 pub use partitions::{Origin, Partitions};
-pub use stage::{Counts, Node, Now, Output, Stage, StageError};
+pub use stage::{Counts, Node, Now, Output, Stage, StageError, or_failing};
 pub use state::{Batches, Environment, Run, Snapshot, State, Table};
 pub use stored_grouping::{Fold, StoredGrouping};
 pub use strategy::{Merging, OutputTime, TimestampTransform, Trigger, WindowingStrategy};

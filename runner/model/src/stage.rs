@@ -52,6 +52,37 @@ pub trait Stage {
     }
 }
 
+/// Stands in for a stage that could not be made, and reports why once the dataflow runs.
+#[async_trait(?Send)]
+impl Stage for StageError {
+    async fn process(&mut self, _: Batch, _: Now, _: &mut Output) -> Result<(), StageError> {
+        Err(self.clone())
+    }
+
+    fn hold(&self) -> Timestamp {
+        Timestamp::MIN
+    }
+
+    fn is_ready(&self, _: Now) -> bool {
+        true
+    }
+
+    async fn produce(&mut self, _: Now, _: &mut Output) -> Result<(), StageError> {
+        Err(self.clone())
+    }
+
+    async fn checkpoint(&mut self, _: &mut Output) -> Result<Snapshot, StageError> {
+        Err(self.clone())
+    }
+}
+
+pub fn or_failing(stage: Result<impl Stage + 'static, StageError>) -> Box<dyn Stage> {
+    match stage {
+        Ok(stage) => Box::new(stage),
+        Err(error) => Box::new(error),
+    }
+}
+
 /// Where a stage stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Now {

@@ -1,5 +1,7 @@
 //! Event time, in milliseconds since the Unix epoch as in Beam's portable model.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -12,4 +14,8 @@ impl Timestamp {
     pub const MAX: Self = Self(9_223_372_036_854_775);
     /// The last instant of the global window: a day short of [`Self::MAX`], to leave room for lateness.
     pub const END_OF_GLOBAL_WINDOW: Self = Self(9_223_371_950_454_775);
+
+    pub fn now() -> Self {
+        Self(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64))
+    }
 }

@@ -18,6 +18,12 @@ pub struct Times {
     pub processing: Timestamp,
 }
 
+impl Times {
+    pub fn on_the_wall_clock(watermark: Timestamp) -> Self {
+        Self { watermark, processing: Timestamp::now() }
+    }
+}
+
 /// What a trigger can see of the time.
 #[derive(Clone, Copy)]
 struct Moment {

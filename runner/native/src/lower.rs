@@ -2,13 +2,15 @@
 //!
 //! A step becomes one stage of the same name. If it groups, a stateless stage comes first, which gives rows their key groups.
 
-use weirline_model::{Batch, Environment, Node, Once, Stage, WindowFn};
+use arrow::datatypes::SchemaRef;
+use weirline_model::{Batch, Environment, Node, Once, Stage, WindowFn, or_failing};
 use weirline_plan::{Graph, Step, Transform};
 
 use crate::assert_equal::AssertEqual;
-use crate::combine::{FinalCombine, PartialCombine};
+use crate::combine::{FinalCombine, FinalStream, PartialCombine, PartialStream};
 use crate::element_wise::ElementWise;
 use crate::key_by::KeyBy;
+use crate::rolling::{Roll, has_early_panes};
 use crate::sink::Write;
 use crate::source::Read;
 
@@ -32,13 +34,18 @@ pub fn lower(
             keyed: false,
             bounded,
             outputs: 1,
-            late: None,
+            late: late_schema(graph, step),
             stage,
         });
         inputs = vec![(nodes.len() - 1, 0)];
     }
     let (name, outputs) = (step.name.clone(), step.outputs.len());
     nodes.push(Node { step: name.clone(), name, inputs, keyed, bounded, outputs, late: None, stage });
+}
+
+fn late_schema(graph: &Graph, step: &Step) -> Option<SchemaRef> {
+    let drops = matches!(&step.transform, Transform::Combine(combine) if combine.strategy.is_some());
+    drops.then(|| PartialStream::late_schema(&graph.collection(step.inputs[0]).schema))
 }
 
 fn stages(graph: &Graph, step: &Step, environment: &dyn Environment) -> (Option<Box<dyn Stage>>, Box<dyn Stage>) {
@@ -50,15 +57,29 @@ fn stages(graph: &Graph, step: &Step, environment: &dyn Environment) -> (Option<
         Transform::Write(spec) => {
             let windowed = input().window_fn != WindowFn::Global;
             let keying = windowed.then(|| Box::new(KeyBy::Window(input().schema.clone())) as _);
+            if !input().bounded {
+                let waits = windowed && !has_early_panes(graph, step.inputs[0]);
+                return (
+                    keying,
+                    Box::new(Roll::new(spec.clone(), input().schema.clone(), waits, &step.name, environment)),
+                );
+            }
             (keying, Box::new(Write::new(spec.clone(), input().schema.clone(), state(), environment.job_id())))
         }
         Transform::AssertEqual(expected) => {
             (Some(Box::new(KeyBy::Nothing(expected.schema()))), Box::new(AssertEqual::new(expected.clone(), state())))
         }
-        Transform::Combine(combine) => (
-            Some(Box::new(PartialCombine::new(combine.clone(), &step.outputs[0]))),
-            Box::new(FinalCombine::new(combine.clone(), &step.outputs[0], state())),
-        ),
+        Transform::Combine(combine) => {
+            let (combine, result) = (combine.clone(), &step.outputs[0]);
+            let partial = PartialCombine::new(combine.clone(), result);
+            match combine.strategy.clone() {
+                None => (Some(Box::new(partial)), Box::new(FinalCombine::new(combine, result, state()))),
+                Some(strategy) => (
+                    Some(Box::new(PartialStream::new(partial, strategy.clone(), input()))),
+                    or_failing(FinalStream::new(combine, strategy, (input(), result), state())),
+                ),
+            }
+        }
         _ => (None, Box::new(ElementWise::new(step.clone()))),
     }
 }

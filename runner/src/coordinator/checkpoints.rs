@@ -1,17 +1,19 @@
 //! Drives the workers of one attempt from their start to the final checkpoint, one barrier at a time.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
-use weirline_control::{JobState, Report};
-use weirline_model::Counts;
+use tokio::time::{Instant, sleep_until, timeout};
+use weirline_control::{Failure, FailureReason, JobState, Mode, Report};
+use weirline_model::Timestamp;
 use weirline_state::{Checkpoint, Job, Ledger, Progress};
 
-use super::fault::Setback;
+use super::fault::{Fault, Setback, Streak};
 use super::job::Planned;
+use super::pulse::Pulses;
 use super::workers::Workers;
 use super::{Config, counts};
 use crate::protocol::{Directive, Event, Start};
@@ -19,12 +21,19 @@ use crate::staging;
 
 /// A longer interval would overflow the clock.
 const NEVER: Duration = Duration::from_secs(1 << 30);
+/// The least time between two looks at the threads' pulses.
+const PULSE_INTERVAL: Duration = Duration::from_millis(50);
+/// How long a streaming job's checkpoint may take before the report says what it is waiting for.
+const PATIENCE: Duration = Duration::from_secs(15);
+/// A stream that fails on one record may first commit a checkpoint, so only a later one shows that it has recovered.
+const PROBATION: Duration = Duration::from_secs(5);
 
 pub struct Run<'a> {
     pub config: &'a Config,
     pub planned: &'a Planned,
     pub ledger: &'a mut Ledger,
     pub workers: &'a mut Workers,
+    pub streak: &'a mut Streak,
     pub report: &'a watch::Sender<Report>,
 }
 
@@ -33,28 +42,43 @@ struct Barrier {
     checkpoint: Checkpoint,
     awaited: usize,
     is_final: bool,
+    began: Instant,
 }
 
 impl Run<'_> {
     pub async fn until_final_checkpoint(mut self) -> Result<(), Setback> {
         self.start_workers().await?;
-        let restored = self.ledger.job().checkpoint.without_state();
-        let mut live_counts = BTreeMap::new();
+        let (restored, threads) =
+            (self.ledger.job().checkpoint.without_state(), self.config.workers * self.config.threads);
+        let (mut pulses, mut next_look) = (Pulses::new(threads), None);
+        let mut watermarks = BTreeMap::new();
         let mut barrier: Option<Barrier> = None;
         let (mut epoch, mut finished) = (0, false);
         // A TestStream's events have no position that could be stored, so such a job starts over instead.
         let periodic = self.planned.graph.test_events().is_none();
         let interval = if periodic { self.config.checkpoint_interval.min(NEVER) } else { NEVER };
+        let recovered_at = Instant::now() + if self.is_streaming() { PROBATION } else { Duration::ZERO };
+        // When the next barrier is due, or the current one overdue.
         let (mut due, mut wanted) = (Instant::now() + interval, None);
         loop {
-            if barrier.is_none() && (finished || wanted >= Some(epoch) || Instant::now() >= due) {
+            let now = Instant::now();
+            if barrier.is_none() && (finished || wanted >= Some(epoch) || now >= due) {
                 self.workers.broadcast(&Directive::Barrier);
-                let awaited = self.config.workers * self.config.threads;
-                barrier = Some(Barrier { checkpoint: restored.clone(), awaited, is_final: finished });
+                barrier =
+                    Some(Barrier { checkpoint: restored.clone(), awaited: threads, is_final: finished, began: now });
+                due = now + PATIENCE;
+            }
+            if next_look.take_if(|at| *at <= now).is_some() || now >= due {
+                self.pass_on_watermarks(&pulses, &mut watermarks);
+                let is_overdue = barrier.as_ref().is_some_and(|barrier| now >= barrier.began + PATIENCE);
+                self.report_pulses(&pulses, &restored, is_overdue);
+                if now >= due {
+                    due = now + NEVER;
+                }
             }
             let (index, event) = tokio::select! {
                 event = self.workers.next() => event?,
-                () = sleep_until(due), if barrier.is_none() => continue,
+                () = sleep_until(next_look.map_or(due, |at| due.min(at))) => continue,
             };
             match (event, &mut barrier) {
                 (Event::Snapshot(part), Some(barrier)) => {
@@ -64,28 +88,32 @@ impl Run<'_> {
                 (Event::CheckpointWanted(epoch), _) => wanted = wanted.max(Some(epoch)),
                 (Event::Finished, _) => finished = true,
                 (Event::PeerLost(symptom), _) => return Err(self.workers.explain(index, &symptom).await),
-                (Event::Counts { thread, stages }, _) => {
-                    live_counts.insert(thread, stages);
-                    // Every thread sends them as often, so those of one set the pace.
-                    if thread == 0 {
-                        self.report_counts(&restored, &live_counts);
-                    }
+                (Event::Pulse(pulse), _) => {
+                    pulses.insert(pulse);
+                    next_look.get_or_insert(now + PULSE_INTERVAL);
                 }
                 _ => {}
             }
             if let Some(Barrier { checkpoint, is_final, .. }) = barrier.take_if(|barrier| barrier.awaited == 0) {
-                self.commit(checkpoint, is_final).await?;
+                patiently(self.report, self.commit(checkpoint, is_final)).await?;
                 if is_final {
                     return Ok(());
                 }
                 self.workers.broadcast(&Directive::Committed);
-                if let Err(error) = self.ledger.clean_up(epoch).await {
+                if Instant::now() >= recovered_at {
+                    self.streak.end();
+                }
+                if let Err(error) = patiently(self.report, self.ledger.clean_up(epoch)).await {
                     tracing::warn!("old checkpoints are left for the next clean-up: {error}");
                 }
                 epoch += 1;
-                due = Instant::now() + interval;
+                (due, next_look) = (Instant::now() + interval, Some(now));
             }
         }
+    }
+
+    fn is_streaming(&self) -> bool {
+        self.config.mode == Mode::Streaming
     }
 
     async fn start_workers(&mut self) -> Result<(), Setback> {
@@ -95,6 +123,7 @@ impl Run<'_> {
             storage: config.storage.clone(),
             attempt: self.ledger.attempt(),
             job: job.id,
+            mode: config.mode,
             workers: config.workers,
             threads: config.threads,
             pipeline: Arc::clone(&self.planned.pipeline),
@@ -110,7 +139,8 @@ impl Run<'_> {
         self.workers.broadcast(&Directive::Connect(addresses.into_values().collect()));
         tracing::info!(attempt = self.ledger.attempt(), from_checkpoint = job.checkpoints, "attempt started");
         self.report.send_modify(|report| {
-            (report.state, report.restarts, report.retrying) = (JobState::Running, job.starts - 1, None);
+            (report.state, report.restarts) = (JobState::Running, job.starts - 1);
+            report.retrying = self.streak.repeated().filter(|_| self.is_streaming());
         });
         Ok(())
     }
@@ -132,11 +162,60 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn report_counts(&self, restored: &Checkpoint, live: &BTreeMap<usize, Vec<(String, Counts)>>) {
-        let mut total = restored.clone();
-        for (name, counts) in live.values().flatten() {
-            total.stages.entry(name.clone()).or_default().counts.add(counts);
+    fn pass_on_watermarks(&self, pulses: &Pulses, sent: &mut BTreeMap<String, Timestamp>) {
+        let known = pulses.watermarks().into_iter().filter_map(|(step, watermark)| Some((step, watermark?)));
+        let moved: BTreeMap<_, _> = known.filter(|(step, watermark)| sent.get(step) < Some(watermark)).collect();
+        if !moved.is_empty() {
+            sent.extend(moved.clone());
+            self.workers.broadcast(&Directive::Watermarks(moved));
+            let least = sent
+                .values()
+                .min()
+                .filter(|least| (Timestamp::MIN.0 + 1..Timestamp::END_OF_GLOBAL_WINDOW.0).contains(&least.0));
+            self.report.send_modify(|report| report.watermark = least.map(|least| least.0));
         }
-        self.report.send_modify(|report| report.records = counts::records(&self.planned.graph, &total));
     }
+
+    fn report_pulses(&self, pulses: &Pulses, restored: &Checkpoint, is_overdue: bool) {
+        let overdue = (is_overdue && self.is_streaming()).then(|| overdue(pulses.in_the_way()));
+        let retrying = pulses.stall().or(overdue).or_else(|| self.streak.repeated().filter(|_| self.is_streaming()));
+        let cause = |failure: &Failure| (failure.reason, failure.step.clone());
+        match (self.report.borrow().retrying.as_ref().map(cause), &retrying) {
+            (before, Some(failure)) if before != Some(cause(failure)) => {
+                tracing::warn!("stalled: {}", Fault { failure: failure.clone(), transient: true });
+            }
+            (Some(_), None) => tracing::warn!("no longer stalled"),
+            _ => {}
+        }
+        self.report.send_modify(|report| {
+            report.records = counts::records(&self.planned.graph, &pulses.counts(restored));
+            (report.backlog, report.retrying) = (pulses.backlog(), retrying);
+        });
+    }
+}
+
+/// Without a `step`, it is the job's store that a checkpoint is waiting for.
+fn overdue(step: Option<&str>) -> Failure {
+    let (reason, cause) = match step {
+        Some(_) => (
+            FailureReason::StepBlocked,
+            "the step, and reading is held back. Check its code, and the broker or store that it uses",
+        ),
+        None => (
+            FailureReason::StorageFailed,
+            "the job's store, and no output is published. Check that the store is up and reachable",
+        ),
+    };
+    let message = format!("the job has waited over {} s for {cause}", PATIENCE.as_secs());
+    Failure { reason, step: step.map(String::from), message, count: 1 }
+}
+
+/// A store's client keeps trying for minutes, so the report says meanwhile what the job is waiting for.
+pub async fn patiently<T>(report: &watch::Sender<Report>, on_the_store: impl Future<Output = T>) -> T {
+    let mut on_the_store = pin!(on_the_store);
+    if let Ok(done) = timeout(PATIENCE, &mut on_the_store).await {
+        return done;
+    }
+    report.send_modify(|report| report.retrying = Some(overdue(None)));
+    on_the_store.await
 }

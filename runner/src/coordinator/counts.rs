@@ -21,11 +21,13 @@ fn errors(step: &Step, counts: &Counts) -> u64 {
 }
 
 pub fn records(graph: &Graph, checkpoint: &Checkpoint) -> RecordCounts {
-    let mut records = RecordCounts::default();
+    let mut records = RecordCounts { late: crate::late::count(checkpoint), ..RecordCounts::default() };
     for (step, counts) in counted(graph, checkpoint) {
         match step.transform {
-            Transform::Create(_) | Transform::Read(..) => records.read += seen(step, counts),
-            Transform::Write(_) => records.written += seen(step, counts),
+            Transform::Create(_) | Transform::Read(..) | Transform::Stream(_) | Transform::ReadFromKafka(_) => {
+                records.read += seen(step, counts)
+            }
+            Transform::Write(_) | Transform::WriteToKafka(_) => records.written += seen(step, counts),
             _ => {}
         }
         records.errors += errors(step, counts);

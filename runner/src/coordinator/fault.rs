@@ -28,25 +28,33 @@ pub struct Circumstances {
     pub attended: bool,
     /// Whether all the work is done, and only publishing is left.
     pub publishing: bool,
+    pub streaming: bool,
 }
 
 /// Counts faults that have no checkpoint between them. An outage of the store is not held against what follows it.
 #[derive(Debug, Default)]
 pub struct Streak {
-    checkpoints: u64,
+    last: Option<Failure>,
     of_storage: u32,
     others: u32,
 }
 
 impl Streak {
-    /// Returns how many of its kind the fault makes, given the number of `checkpoints` committed so far.
-    pub fn add(&mut self, fault: &Fault, checkpoints: u64) -> u32 {
-        if checkpoints != self.checkpoints {
-            *self = Self { checkpoints, ..Self::default() };
-        }
+    /// Gives the fault the count of its kind.
+    pub fn add(&mut self, fault: &mut Fault) {
         let count = if fault.is_of_storage() { &mut self.of_storage } else { &mut self.others };
         *count += 1;
-        *count
+        fault.failure.count = fault.failure.count.max(*count);
+        self.last = Some(fault.failure.clone());
+    }
+
+    pub fn end(&mut self) {
+        *self = Self::default();
+    }
+
+    /// The last fault, if it was not the first of its kind.
+    pub fn repeated(&self) -> Option<Failure> {
+        self.last.clone().filter(|failure| failure.count > 1)
     }
 }
 
@@ -72,11 +80,15 @@ impl Fault {
         self.failure.reason == FailureReason::StorageFailed
     }
 
-    pub fn verdict(&self, Circumstances { attended, publishing }: Circumstances) -> Verdict {
+    pub fn verdict(&self, Circumstances { attended, publishing, streaming }: Circumstances) -> Verdict {
         let faults = self.failure.count;
         // The first retry is at once, to keep the pause after a crash short.
         let retry = Verdict::RetryAfter(Duration::from_secs(u64::from(faults.saturating_sub(1)).pow(2).min(10)));
+        let is_refusal = self.failure.reason == FailureReason::InvalidPipeline;
         match (self.transient, attended) {
+            // A stream's state cannot be made again, so no fault ends it for good.
+            (false, _) if streaming && (attended || is_refusal) => Verdict::GiveUp,
+            _ if streaming && !(attended && is_refusal) => retry,
             (false, _) => Verdict::Fail,
             // Failing a job for an outage of its store, or at its very end, would only throw finished work away.
             (true, false) if self.is_of_storage() || publishing => retry,
@@ -122,7 +134,7 @@ mod tests {
     fn verdict(reason: FailureReason, transient: bool, attended: bool, publishing: bool, faults: u32) -> Verdict {
         let mut fault = Fault::new(reason, String::new(), transient);
         fault.failure.count = faults;
-        fault.verdict(Circumstances { attended, publishing })
+        fault.verdict(Circumstances { attended, publishing, streaming: false })
     }
 
     #[test]
@@ -130,9 +142,29 @@ mod tests {
         let [crash, outage] = [FailureReason::WorkerCrashed, FailureReason::StorageFailed]
             .map(|reason| Fault::new(reason, String::new(), true));
         let mut streak = Streak::default();
-        let counts = [(&crash, 0), (&outage, 0), (&outage, 0), (&crash, 0), (&crash, 1)]
-            .map(|(fault, checkpoints)| streak.add(fault, checkpoints));
-        assert_eq!(counts, [1, 1, 2, 2, 1]);
+        let add = |streak: &mut Streak, fault: &Fault| {
+            let mut fault = fault.clone();
+            streak.add(&mut fault);
+            fault.failure.count
+        };
+        assert_eq!([&crash, &outage, &outage, &crash].map(|fault| add(&mut streak, fault)), [1, 1, 2, 2]);
+        streak.end();
+        assert_eq!(add(&mut streak, &crash), 1);
+    }
+
+    #[test]
+    fn no_fault_throws_a_streams_state_away() {
+        let verdict = |reason, transient, attended| {
+            let mut fault = Fault::new(reason, String::new(), transient);
+            fault.failure.count = 1000;
+            fault.verdict(Circumstances { attended, publishing: false, streaming: true })
+        };
+        let retry = Verdict::RetryAfter(Duration::from_secs(10));
+        assert_eq!(verdict(FailureReason::StepFailed, false, false), retry);
+        assert_eq!(verdict(FailureReason::StorageFailed, false, false), retry);
+        assert_eq!(verdict(FailureReason::WorkerCrashed, true, true), retry);
+        assert_eq!(verdict(FailureReason::StepFailed, false, true), Verdict::GiveUp);
+        assert_eq!(verdict(FailureReason::InvalidPipeline, false, false), Verdict::GiveUp);
     }
 
     #[test]

@@ -106,6 +106,16 @@ impl ClaimedJob {
         Ok(())
     }
 
+    /// Publishes the files that the sinks of a stream have committed, which ending the job would remove.
+    pub async fn keep_committed(&self) -> Result<(), StageError> {
+        for sink in self.sinks() {
+            if let Some(stage) = self.ledger.job().checkpoint.stages.get(sink.step) {
+                sink.keep_committed(&stage.state).await?;
+            }
+        }
+        Ok(())
+    }
+
     pub async fn end(&mut self, progress: Progress) -> Result<(), weirline_state::Error> {
         let checkpoint = self.ledger.job().checkpoint.without_state();
         self.ledger.commit(Job { progress, checkpoint, ..self.ledger.job().clone() }).await?;

@@ -7,6 +7,7 @@ mod checkpoints;
 mod counts;
 mod fault;
 mod job;
+mod pulse;
 mod workers;
 
 use std::net::SocketAddr;
@@ -16,10 +17,10 @@ use std::time::Duration;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use weirline_control::{CONTROL_PORT, Failure, FailureReason, JobState, Mount, Report};
+use weirline_control::{CONTROL_PORT, Failure, FailureReason, JobState, Mode, Mount, Report};
 use weirline_state::Progress;
 
-use self::checkpoints::Run;
+use self::checkpoints::{Run, patiently};
 pub use self::fault::Fault;
 use self::fault::{Circumstances, Setback, Streak, Verdict};
 use self::job::ClaimedJob;
@@ -32,6 +33,7 @@ const JOIN_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Config {
     pub source: Arc<Source>,
+    pub mode: Mode,
     pub storage: Storage,
     pub workers: usize,
     pub threads: usize,
@@ -66,6 +68,7 @@ pub struct Coordinator {
     stores: Stores,
     lobby: Lobby,
     report: watch::Sender<Report>,
+    streak: Streak,
     /// These two are of the current attempt, and are kept here so that `abandon` finds them after a cancelled `run`.
     job: Option<ClaimedJob>,
     workers: Option<Workers>,
@@ -74,7 +77,7 @@ pub struct Coordinator {
 impl Coordinator {
     pub fn new(config: Config, stores: Stores, joins: UnboundedReceiver<(usize, ToWorker)>) -> Self {
         let (lobby, report) = (Lobby::new(joins, config.workers), watch::Sender::default());
-        Self { config, stores, lobby, report, job: None, workers: None }
+        Self { config, stores, lobby, report, streak: Streak::default(), job: None, workers: None }
     }
 
     pub fn reports(&self) -> watch::Receiver<Report> {
@@ -96,7 +99,9 @@ impl Coordinator {
                 Outcome::Succeeded | Outcome::AlreadySucceeded => report.state = JobState::Succeeded,
                 Outcome::Failed(fault) => {
                     report.state = JobState::Failed(fault.failure.clone());
-                    report.records.written = 0;
+                    if self.config.mode == Mode::Batch {
+                        report.records.written = 0;
+                    }
                 }
                 Outcome::Fenced => {}
             }
@@ -118,6 +123,10 @@ impl Coordinator {
     pub async fn abandon(&mut self, fault: Fault) -> Outcome {
         self.dismiss_workers().await;
         if let Some(job) = self.job.as_mut().filter(|job| job.ledger.job().progress != Progress::Succeeded) {
+            if let Err(error) = job.keep_committed().await {
+                tracing::warn!("the job is left as it is, since some committed files are still staged: {error}");
+                return Outcome::Failed(fault);
+            }
             match job.end(Progress::Failed(fault.failure.clone())).await {
                 Ok(()) => {}
                 Err(weirline_state::Error::Fenced) => return Outcome::Fenced,
@@ -128,7 +137,6 @@ impl Coordinator {
     }
 
     async fn attempt_until_done(&mut self) -> Outcome {
-        let mut streak = Streak::default();
         loop {
             let result = self.attempt().await;
             self.dismiss_workers().await;
@@ -142,9 +150,9 @@ impl Coordinator {
                     continue;
                 }
             };
-            fault.failure.count = streak.add(&fault, self.report.borrow().checkpoints).max(fault.failure.count);
-            let publishing = self.is_publishing();
-            match fault.verdict(Circumstances { attended: self.config.pod.is_none(), publishing }) {
+            self.streak.add(&mut fault);
+            let (publishing, streaming) = (self.is_publishing(), self.config.mode == Mode::Streaming);
+            match fault.verdict(Circumstances { attended: self.config.pod.is_none(), publishing, streaming }) {
                 Verdict::Fail => return self.abandon(fault).await,
                 Verdict::GiveUp => return Outcome::Failed(fault),
                 Verdict::RetryAfter(pause) => {
@@ -158,7 +166,7 @@ impl Coordinator {
 
     async fn attempt(&mut self) -> Result<Outcome, Setback> {
         self.job = None;
-        let job = self.job.insert(ClaimedJob::claim(&self.config, &self.stores).await?);
+        let job = self.job.insert(patiently(&self.report, ClaimedJob::claim(&self.config, &self.stores)).await?);
         job.report(&self.report);
         let planned = match job.ledger.job().progress.clone() {
             Progress::Succeeded => {
@@ -174,7 +182,7 @@ impl Coordinator {
         if job.ledger.job().progress == Progress::Processing {
             let workers = self.workers.insert(gather(&mut self.lobby, &self.report).await);
             let (config, report) = (&self.config, &self.report);
-            Run { config, planned: &planned, ledger: &mut job.ledger, workers, report }
+            Run { config, planned: &planned, ledger: &mut job.ledger, workers, streak: &mut self.streak, report }
                 .until_final_checkpoint()
                 .await?;
             job.report(&self.report);

@@ -102,6 +102,7 @@ async fn coordinate(
     let WorkerConfig {
         pipeline,
         parameters,
+        mode,
         storage_url,
         pod_set,
         workers,
@@ -119,8 +120,8 @@ async fn coordinate(
             Resources { memory_bytes: sdk.memory_bytes, cpus: threads as u64, accelerators: sdk.accelerators };
         (Host::Agent(sdk.socket), resources)
     });
-    let source = Source::new(pipeline, parameters, sdk)?;
-    let config = Config { source: Arc::new(source), storage, workers, threads, checkpoint_interval, pod };
+    let source = Source::new(pipeline, parameters, mode, sdk)?;
+    let config = Config { source: Arc::new(source), mode, storage, workers, threads, checkpoint_interval, pod };
 
     let (joins, lobby) = unbounded_channel();
     let mut coordinator = Coordinator::new(config, stores, lobby);

@@ -71,15 +71,21 @@ fn program(invocation: &Invocation, endpoint: &str, folder: &Path) -> io::Result
     command.env("WEIRLINE_JOB_ENDPOINT", endpoint);
     if is_java(&words[0]) {
         // Java refuses an option that is given twice.
-        let is_replaced = |word: &&String| word.starts_with("--runner=") || word.starts_with("--jobEndpoint=");
+        let is_replaced = |word: &&String| match word.split('=').next() {
+            Some("--streaming") => invocation.streaming,
+            name => matches!(name, Some("--runner" | "--jobEndpoint")),
+        };
         command.args(words[1..].iter().chain(&flags).filter(|word| !is_replaced(word)));
         command.args(["--runner=PortableRunner", &format!("--jobEndpoint={endpoint}")]);
+        command.args(invocation.streaming.then_some("--streaming=true"));
     } else {
         let shim = folder.join("shim");
         fs::create_dir_all(&shim)?;
         fs::write(shim.join("sitecustomize.py"), SHIM)?;
         let path = variable("PYTHONPATH").map_or_else(Vec::new, |path| env::split_paths(&path).collect());
         command.args(&words[1..]).args(&flags).env("PYTHONPATH", join([shim].iter().chain(&path))?);
+        // Not among its arguments, since the program may refuse those that it does not know.
+        flags.extend(invocation.streaming.then(|| "--streaming".into()));
         command.env("WEIRLINE_FLAGS", serde_json::to_string(&flags)?).env("PYTHONUNBUFFERED", "1");
     }
     Ok(command)

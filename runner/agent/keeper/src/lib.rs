@@ -34,6 +34,7 @@ pub struct Invocation {
     pub command: Vec<String>,
     pub args: Vec<String>,
     pub parameters: BTreeMap<String, String>,
+    pub streaming: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

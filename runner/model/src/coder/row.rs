@@ -1,14 +1,17 @@
 //! Beam's row coder, to and from Arrow, for booleans, 64-bit numbers, text, bytes, lists and rows.
 //!
 //! A field's `is_nullable` is Beam's too, and fields are encoded in their order.
+//!
+//! Stored state also uses it, and so it takes types that never reach an SDK: a map is a list of its entries, and any
+//! other value of a fixed width is its little-endian bytes.
 
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryBuilder, BooleanBuilder, Float64Builder, Int64Builder, ListArray,
-    NullBufferBuilder, StringBuilder, StructArray,
+    Array, ArrayData, ArrayRef, AsArray, BinaryBuilder, BooleanBuilder, Float64Builder, Int64Builder, ListArray,
+    MapArray, NullArray, NullBufferBuilder, StringBuilder, StructArray, make_array,
 };
-use arrow::buffer::OffsetBuffer;
+use arrow::buffer::{MutableBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, FieldRef, Fields, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 
@@ -42,18 +45,31 @@ fn write_value(column: &ArrayRef, row: usize, out: &mut Vec<u8>) -> Result<(), C
         DataType::Struct(_) => write_row(column.as_struct().columns(), row, out)?,
         DataType::List(item) => {
             let list = column.as_list::<i32>();
-            out.extend(list.value_length(row).to_be_bytes());
-            for index in list.value_offsets()[row] as usize..list.value_offsets()[row + 1] as usize {
-                let is_there = !is_null(list.values(), index);
-                if item.is_nullable() {
-                    out.push(is_there.into());
-                }
-                if is_there {
-                    write_value(list.values(), index, out)?;
-                }
-            }
+            write_items(item, list.values(), &list.value_offsets()[row..], out)?;
         }
-        _ => return Err(UNKNOWN_TYPE),
+        DataType::Map(entry, _) => {
+            let entries: ArrayRef = Arc::new(column.as_map().entries().clone());
+            write_items(entry, &entries, &column.as_map().value_offsets()[row..], out)?;
+        }
+        other => {
+            let (width, data) = (other.primitive_width().ok_or(UNKNOWN_TYPE)?, column.to_data());
+            out.extend(&data.buffers()[0][(data.offset() + row) * width..][..width]);
+        }
+    }
+    Ok(())
+}
+
+/// Writes the items between the first two `offsets`.
+fn write_items(item: &FieldRef, items: &ArrayRef, offsets: &[i32], out: &mut Vec<u8>) -> Result<(), CoderError> {
+    out.extend((offsets[1] - offsets[0]).to_be_bytes());
+    for index in offsets[0] as usize..offsets[1] as usize {
+        let is_there = !is_null(items, index);
+        if item.is_nullable() {
+            out.push(is_there.into());
+        }
+        if is_there {
+            write_value(items, index, out)?;
+        }
     }
     Ok(())
 }
@@ -98,8 +114,22 @@ enum Column {
     Float(Float64Builder),
     Text(StringBuilder),
     Bytes(BinaryBuilder),
-    List { item: FieldRef, items: Box<Column>, lengths: Vec<usize>, nulls: NullBufferBuilder },
+    List {
+        item: FieldRef,
+        items: Box<Column>,
+        lengths: Vec<usize>,
+        nulls: NullBufferBuilder,
+    },
     Row(RowReader),
+    /// Holds the list of its entries.
+    Map(Box<Column>, bool),
+    Fixed {
+        data_type: DataType,
+        width: usize,
+        bytes: MutableBuffer,
+        nulls: NullBufferBuilder,
+    },
+    Null(usize),
 }
 
 impl Column {
@@ -115,7 +145,14 @@ impl Column {
                 Self::List { item: Arc::clone(item), items, lengths: Vec::new(), nulls: NullBufferBuilder::new(0) }
             }
             DataType::Struct(fields) => Self::Row(RowReader::new(fields)?),
-            _ => return Err(UNKNOWN_TYPE),
+            DataType::Map(entry, sorted) => {
+                Self::Map(Box::new(Self::new(&DataType::List(Arc::clone(entry)))?), *sorted)
+            }
+            DataType::Null => Self::Null(0),
+            other => {
+                let (width, nulls) = (other.primitive_width().ok_or(UNKNOWN_TYPE)?, NullBufferBuilder::new(0));
+                Self::Fixed { data_type: other.clone(), width, bytes: MutableBuffer::new(0), nulls }
+            }
         })
     }
 
@@ -142,6 +179,12 @@ impl Column {
                 nulls.append_non_null();
             }
             Self::Row(rows) => rows.read(input)?,
+            Self::Map(entries, _) => entries.read(input)?,
+            Self::Fixed { width, bytes, nulls, .. } => {
+                bytes.extend_from_slice(input.split_off(..*width).ok_or(CoderError::Truncated)?);
+                nulls.append_non_null();
+            }
+            Self::Null(_) => return Err(CoderError::Invalid("null")),
         }
         Ok(())
     }
@@ -161,6 +204,12 @@ impl Column {
                 rows.columns.iter_mut().for_each(Self::push_null);
                 rows.nulls.append_null();
             }
+            Self::Map(entries, _) => entries.push_null(),
+            Self::Fixed { width, bytes, nulls, .. } => {
+                bytes.extend_zeros(*width);
+                nulls.append_null();
+            }
+            Self::Null(length) => *length += 1,
         }
     }
 
@@ -178,6 +227,18 @@ impl Column {
                 nulls.finish(),
             )?),
             Self::Row(rows) => Arc::new(rows.finish()?),
+            Self::Map(entries, sorted) => {
+                let (entry, offsets, entries, nulls) = entries.finish()?.as_list::<i32>().clone().into_parts();
+                Arc::new(MapArray::try_new(entry, offsets, entries.as_struct().clone(), nulls, sorted)?)
+            }
+            Self::Fixed { data_type, bytes, mut nulls, .. } => make_array(
+                ArrayData::builder(data_type)
+                    .len(nulls.len())
+                    .nulls(nulls.finish())
+                    .add_buffer(bytes.into())
+                    .build()?,
+            ),
+            Self::Null(length) => Arc::new(NullArray::new(length)),
         })
     }
 }

@@ -6,6 +6,7 @@
 
 mod aggregate;
 mod fold;
+mod stream;
 mod table;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use weirline_model::{
 };
 use weirline_plan::{Collection, Combine};
 
+pub(crate) use self::stream::{FinalStream, PartialStream};
 use self::table::{Folded, Table};
 use crate::BATCH_ROWS;
 use crate::rows::{assemble, emit_in_parts, field};
@@ -42,32 +44,47 @@ impl PartialCombine {
         Self { combine, result: result.clone(), table: None }
     }
 
-    fn flush(&mut self, output: &mut Output) -> Result<(), StageError> {
-        let Some(table) = self.table.take() else { return Ok(()) };
-        let Folded { rows, keys, windows, accumulators } = table.finish()?;
-        let key_groups = Some(key_groups(&keys, rows)?);
-        let rows = unnamed(keys.into_iter().chain(accumulators).collect(), rows)?;
-        output.emit(0, Batch { windows, key_groups, ..Batch::new(rows) });
-        Ok(())
-    }
-}
-
-#[async_trait(?Send)]
-impl Stage for PartialCombine {
-    async fn process(&mut self, mut batch: Batch, _: Now, output: &mut Output) -> Result<(), StageError> {
-        if let Windows::Pending { window_fn, .. } = &mut batch.windows {
-            *window_fn = window_fn.slices().unwrap_or(*window_fn);
-        }
-        let batch = batch.assign_windows()?;
-        let keys: Vec<_> = self.combine.group_by.iter().map(|name| field(&batch.rows, name)).try_collect()?;
-        let values = aggregate::lift(&self.combine, &self.result.schema, &batch.rows)?;
-
+    fn add(&mut self, batch: Batch, output: &mut Output) -> Result<(), StageError> {
+        let Folded { rows, keys, windows, accumulators } = self.lift(batch)?;
         let table = self.table.get_or_insert_with(|| Table::new(&self.combine, self.result.window_fn));
-        table.add(batch.len(), &keys, &batch.windows, &values)?;
+        table.add(rows, &keys, &windows, &accumulators)?;
         if table.slots() >= PARTIAL_SLOTS || table.bytes() >= PARTIAL_BYTES {
             self.flush(output)?;
         }
         Ok(())
+    }
+
+    /// Sends an accumulator row for each row, without folding any.
+    fn pass(&self, batch: Batch, output: &mut Output) -> Result<(), StageError> {
+        send(self.lift(batch)?, output)
+    }
+
+    fn flush(&mut self, output: &mut Output) -> Result<(), StageError> {
+        self.table.take().map_or(Ok(()), |table| send(table.finish()?, output))
+    }
+
+    fn lift(&self, mut batch: Batch) -> Result<Folded, StageError> {
+        if let Windows::Pending { window_fn, .. } = &mut batch.windows {
+            *window_fn = window_fn.slices().unwrap_or(*window_fn);
+        }
+        let batch = batch.assign_windows()?;
+        let keys = self.combine.group_by.iter().map(|name| field(&batch.rows, name)).try_collect()?;
+        let accumulators = aggregate::lift(&self.combine, &self.result.schema, &batch.rows)?;
+        Ok(Folded { rows: batch.len(), keys, windows: batch.windows, accumulators })
+    }
+}
+
+fn send(Folded { rows, keys, windows, accumulators }: Folded, output: &mut Output) -> Result<(), StageError> {
+    let key_groups = Some(key_groups(&keys, rows)?);
+    let rows = unnamed(keys.into_iter().chain(accumulators).collect(), rows)?;
+    output.emit(0, Batch { windows, key_groups, ..Batch::new(rows) });
+    Ok(())
+}
+
+#[async_trait(?Send)]
+impl Stage for PartialCombine {
+    async fn process(&mut self, batch: Batch, _: Now, output: &mut Output) -> Result<(), StageError> {
+        self.add(batch, output)
     }
 
     fn hold(&self) -> Timestamp {
@@ -107,17 +124,6 @@ impl FinalCombine {
             _ => Ok(batches),
         }
     }
-
-    /// Puts each slice in all its windows. Rows that an earlier grouping made are in a whole window already.
-    fn spread(&self, batch: Batch) -> Result<Batch, StageError> {
-        let WindowFn::Sliding { size, .. } = self.window_fn else { return Ok(batch) };
-        let window_of = |row| batch.windows.interval(row).expect("rows in sliding windows have intervals");
-        Ok(batch.rewindow(|row| {
-            let given = window_of(row);
-            let is_slice = given.end - given.start < size;
-            self.window_fn.assign(given.start).filter(move |window| is_slice || *window == given)
-        })?)
-    }
 }
 
 #[async_trait(?Send)]
@@ -131,20 +137,14 @@ impl Stage for FinalCombine {
     }
 
     async fn produce(&mut self, _: Now, output: &mut Output) -> Result<(), StageError> {
-        let overlap = match self.window_fn {
-            WindowFn::Sliding { size, period, .. } => (size / period).max(1) as usize,
-            _ => 1,
-        };
-        let batches: Vec<_> = self.state.take_bags(FIRING_BYTES / overlap).await?.try_collect().await?;
+        let batches: Vec<_> = self.state.take_bags(FIRING_BYTES / overlap(self.window_fn)).await?.try_collect().await?;
         if batches.is_empty() {
             return Ok(());
         }
         let mut table = Table::new(&self.combine, self.window_fn);
         for batch in self.arrange(batches)? {
-            // Each row becomes one for every window over its slice, so only a few are spread at a time.
-            let rows = if overlap == 1 { batch.len() } else { BATCH_ROWS / overlap }.max(1);
-            for offset in (0..batch.len()).step_by(rows) {
-                let batch = self.spread(batch.slice(offset, rows.min(batch.len() - offset))?)?;
+            for part in spread(&batch, self.window_fn) {
+                let batch = part?;
                 let (keys, accumulators) = batch.rows.columns().split_at(self.combine.group_by.len());
                 table.add(batch.len(), keys, &batch.windows, accumulators)?;
             }
@@ -163,6 +163,28 @@ impl Stage for FinalCombine {
     async fn checkpoint(&mut self, _: &mut Output) -> Result<Snapshot, StageError> {
         self.state.snapshot().await
     }
+}
+
+/// How many windows a slice is in.
+fn overlap(window_fn: WindowFn) -> usize {
+    match window_fn {
+        WindowFn::Sliding { size, period, .. } => (size / period).max(1) as usize,
+        _ => 1,
+    }
+}
+
+/// Puts each slice in all its windows, a few rows at a time. Some rows are in a whole window already.
+fn spread(batch: &Batch, window_fn: WindowFn) -> impl Iterator<Item = Result<Batch, StageError>> {
+    let rows = (BATCH_ROWS / overlap(window_fn)).max(1);
+    (0..batch.len()).step_by(rows).map(move |offset| {
+        let part = batch.slice(offset, rows.min(batch.len() - offset))?;
+        let WindowFn::Sliding { size, .. } = window_fn else { return Ok(part) };
+        Ok(part.rewindow(|row| {
+            let given = part.windows.interval(row).expect("rows in sliding windows have intervals");
+            let is_slice = given.end - given.start < size;
+            window_fn.assign(given.start).filter(move |window| is_slice || *window == given)
+        })?)
+    })
 }
 
 /// Accumulator rows are read by position.
