@@ -23,7 +23,7 @@ import apache_beam as beam
 from apache_beam.coders.row_coder import RowCoder
 from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions
 from apache_beam.portability.api import schema_pb2
-from apache_beam.transforms import window
+from apache_beam.transforms import trigger, window
 from apache_beam.typehints import schemas
 from apache_beam.utils.timestamp import Duration, Timestamp
 from apache_beam.yaml import yaml_provider, yaml_transform
@@ -104,15 +104,32 @@ def window_fn(described: Any) -> Any:
     return getattr(window, name)(*lengths)
 
 
+def trigger_fn(described: Any) -> Any:
+    name, *arguments = described
+    return getattr(trigger, name)(*(trigger_fn(part) if isinstance(part, list) else part for part in arguments))
+
+
+def windowing(described: Any) -> Any:
+    modes = trigger.AccumulationMode
+    return beam.Windowing(
+        window_fn(described["window_fn"]),
+        trigger_fn(described["trigger"]),
+        modes.ACCUMULATING if described["accumulates"] else modes.DISCARDING,
+        allowed_lateness=Duration(micros=1000 * described["allowed_lateness"]),
+    )
+
+
 class Boundary(beam.PTransform):
     """Stands for the native step of this name."""
 
-    def __init__(self, name: str, windowing: Any) -> None:
+    def __init__(self, name: str, windowing: Any, is_bounded: bool) -> None:
         super().__init__()
-        self.name, self.windowing = name, windowing
+        self.name, self.windowing, self.is_bounded = name, windowing, is_bounded
 
     def expand(self, given: Any) -> Any:
-        return beam.PCollection(given.pipeline, element_type=bytes, windowing=self.windowing)
+        return beam.PCollection(
+            given.pipeline, element_type=bytes, windowing=self.windowing, is_bounded=self.is_bounded
+        )
 
     def infer_output_type(self, _: Any) -> Any:
         return bytes
@@ -137,9 +154,9 @@ class Labelled(beam.PTransform):
 
 def receive(pipeline: Any, step: str, source: Any) -> Any:
     row = schema(source["type"])
-    coder, windowing = RowCoder(row), beam.Windowing(window_fn(source["windowing"]))
+    coder = RowCoder(row)
     decode = beam.Map(lambda encoded: coder.decode(encoded)).with_output_types(schemas.named_tuple_from_schema(row))
-    boundary = Boundary(source["boundary"], windowing)
+    boundary = Boundary(source["boundary"], windowing(source["windowing"]), source["bounded"])
     return pipeline | source["boundary"] >> Labelled(
         pipeline, lambda begin: begin | boundary | "Decode" >> decode, step=step
     )
@@ -152,13 +169,14 @@ def offer(output: Any, step: str, name: str, row: Any) -> None:
         check(element, row, "")
         return bytes(coder.encode(element))
 
-    parts = "Encode" >> beam.Map(encode), Boundary(name, output.windowing)
+    parts = "Encode" >> beam.Map(encode), Boundary(name, output.windowing, output.is_bounded)
     _ = output | name >> Labelled(output.pipeline, lambda rows: rows | parts[0] | parts[1], step=step, feeds=name)
 
 
 def apply(step: Any, given: Any, providers: Any) -> Any:
     if step["type"] == "WindowInto":
-        return given | beam.WindowInto(window_fn(step["windowing"]))
+        wanted = windowing(step["windowing"])
+        return given | beam.WindowInto(wanted, allowed_lateness=wanted.allowed_lateness)
     spec = {"type": step["type"], "name": step["name"].replace(".", "_"), "config": json.loads(step["config"]) or {}}
     spec |= {"__line__": step["line"], "__uuid__": step["name"]} | ({} if step["inputs"] else {"input": {}})
     return yaml_transform.YamlTransform(spec, providers).expand(given)
@@ -218,6 +236,8 @@ def main(path: Path) -> None:
         ["--runner=PortableRunner", "--experiments=pre_optimize=none"],
         pickle_library="cloudpickle",
         save_main_session=False,
+        # Unbounded input may end. The planner knows whether it does, and refuses a grouping that could never fire.
+        allow_unsafe_triggers=True,
         yaml_experimental_features=request["features"],
     )
     pipeline = beam.Pipeline(options=options)

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
-use weirline_control::{Failure, FailureReason, Mount, PipelineSource};
+use weirline_control::{Failure, FailureReason, Mode, Mount, PipelineSource};
 use weirline_files::Input;
 use weirline_jobs::{Invocation, Resources, Submission};
 use weirline_plan::{Graph, Pipeline, Plan, Transform};
@@ -28,11 +28,13 @@ pub enum StagedPipeline {
         inputs: BTreeMap<String, Arc<Input>>,
         /// What Beam's Python SDK made of the steps that are not native.
         expansion: Option<Arc<Submission>>,
+        mode: Mode,
     },
     Beam {
         submission: Arc<Submission>,
         /// The program that built it. It is empty for a client of `weirline serve`.
         invocation: Invocation,
+        mode: Mode,
     },
 }
 
@@ -47,8 +49,8 @@ pub fn render(source: &PipelineSource, parameters: &BTreeMap<String, String>) ->
 }
 
 impl StagedPipeline {
-    pub async fn discover(text: String) -> Result<Self, Fault> {
-        let pipeline = Pipeline::parse(&text)?;
+    pub async fn discover(text: String, mode: Mode) -> Result<Self, Fault> {
+        let pipeline = Pipeline::parse(&text, mode)?;
         let discoveries = pipeline.reads().into_iter().map(|(step, line, spec)| async move {
             match weirline_files::discover(spec).await {
                 Ok(input) => Ok((step.to_owned(), Arc::new(input))),
@@ -58,18 +60,25 @@ impl StagedPipeline {
             }
         });
         let inputs = try_join_all(discoveries).await?.into_iter().collect();
-        Ok(Self::Yaml { text, inputs, expansion: None })
+        Ok(Self::Yaml { text, inputs, expansion: None, mode })
     }
 
     pub fn plan(&self) -> Result<Plan, weirline_plan::Error> {
         match self {
-            Self::Yaml { text, inputs, expansion } => {
-                Pipeline::parse(text)?.plan(inputs, expansion.as_ref().map(|expansion| &expansion.pipeline))
+            Self::Yaml { text, inputs, expansion, mode } => {
+                Pipeline::parse(text, *mode)?.plan(inputs, expansion.as_ref().map(|expansion| &expansion.pipeline))
             }
-            Self::Beam { submission, .. } => {
-                Ok(Plan::Ready(weirline_plan::from_beam(&submission.pipeline)?, Vec::new()))
+            Self::Beam { submission, mode, .. } => {
+                let graph = weirline_plan::from_beam(&submission.pipeline)?;
+                graph.check_endless(*mode)?;
+                Ok(Plan::Ready(graph, Vec::new()))
             }
         }
+    }
+
+    pub fn mode(&self) -> Mode {
+        let (Self::Yaml { mode, .. } | Self::Beam { mode, .. }) = self;
+        *mode
     }
 
     pub fn graph(&self) -> Result<Graph, weirline_plan::Error> {

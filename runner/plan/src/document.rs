@@ -1,5 +1,7 @@
 //! The top level of a pipeline file.
 
+use weirline_control::Mode;
+
 use crate::error::{Error, Result};
 use crate::yaml::{Mapping, Node, Value};
 
@@ -38,7 +40,7 @@ impl Providers {
 }
 
 /// The value of `pipeline`, once nothing beside it asks for what will not happen.
-pub(crate) fn pipeline(root: &Node) -> Result<&Node> {
+pub(crate) fn pipeline(root: &Node, mode: Mode) -> Result<&Node> {
     let document = root.as_mapping().ok_or_else(|| root.expected("the file", "a mapping with the key `pipeline`"))?;
     document
         .refuse("tests", "is not supported; move the tests to a file of their own, or use AssertEqual steps")?
@@ -48,17 +50,19 @@ pub(crate) fn pipeline(root: &Node) -> Result<&Node> {
     if let Some((key, entry)) = stray {
         return Err(Error::unknown(entry.line, "top-level key", key, KEYS.iter().copied()));
     }
-    check_options(document.nested("options")?)?;
+    check_options(document.nested("options")?, mode)?;
     document.require("pipeline")
 }
 
 /// Takes only the options that say what Weirline does anyway.
-fn check_options(options: Mapping) -> Result<()> {
+fn check_options(options: Mapping, mode: Mode) -> Result<()> {
     let is_known = |node: &Node| matches!(&node.value, Value::Text(feature) if FEATURES.contains(&&**feature));
     for (key, entry) in options.entries() {
         let reason = match key {
-            "streaming" if !entry.node.boolean("`streaming`")? => continue,
-            "streaming" => "is not supported, as pipelines run in batch; remove it",
+            "streaming" if entry.node.boolean("`streaming`")? == (mode == Mode::Streaming) => continue,
+            "streaming" => {
+                "differs from the job's mode, which `mode: Streaming` or `--streaming` sets; make them agree"
+            }
             "yaml_experimental_features" if entry.node.one_or_many().iter().all(is_known) => continue,
             "yaml_experimental_features" => "may name only `Combine`, `ML` and `javascript`; remove the other features",
             _ => "is a pipeline option that Weirline does not read; remove it, and set up workers in the PipelineJob",

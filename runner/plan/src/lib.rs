@@ -4,8 +4,10 @@
 //! finds the files of each of [`Pipeline::reads`], and [`Pipeline::plan`] types the steps against their schemas.
 
 mod beam;
+mod boundedness;
 mod document;
 mod elements;
+mod endless;
 mod error;
 mod foreign;
 mod graph;
@@ -25,6 +27,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::json;
+use weirline_control::Mode;
 use weirline_files::{Input, ReadSpec};
 
 pub use crate::beam::{from_beam, needs};
@@ -45,6 +48,7 @@ use crate::yaml::Node;
 pub struct Pipeline {
     body: Node,
     providers: Providers,
+    mode: Mode,
     steps: Vec<Wired>,
 }
 
@@ -65,17 +69,18 @@ impl Plan {
 }
 
 impl Pipeline {
-    pub fn parse(text: &str) -> Result<Self, Error> {
+    pub fn parse(text: &str, mode: Mode) -> Result<Self, Error> {
         let root = yaml::parse(text)?;
-        let (body, providers) = (document::pipeline(&root)?.clone(), Providers::parse(&root)?);
-        let (steps, _) = wiring::wire(&body, &providers, &BTreeMap::new())?;
-        Ok(Self { body, providers, steps })
+        let (body, providers) = (document::pipeline(&root, mode)?.clone(), Providers::parse(&root)?);
+        let (mut steps, _) = wiring::wire(&body, &providers, &BTreeMap::new())?;
+        boundedness::resolve(&mut steps, mode)?;
+        Ok(Self { body, providers, mode, steps })
     }
 
     /// The full name, the line and the config of each step that reads files.
     pub fn reads(&self) -> Vec<(&str, usize, &ReadSpec)> {
         let reads = self.steps.iter().filter_map(|step| match &step.spec {
-            Spec::Read(spec) => Some((step.name.as_str(), step.line, spec)),
+            Spec::Read { spec, .. } => Some((step.name.as_str(), step.line, spec)),
             _ => None,
         });
         reads.collect()
@@ -90,7 +95,8 @@ impl Pipeline {
     ) -> Result<Plan, Error> {
         let (expanded, mut reasons) = (Expansion::new(expansion), BTreeMap::new());
         loop {
-            let (wired, mut names) = wiring::wire(&self.body, &self.providers, &reasons)?;
+            let (mut wired, mut names) = wiring::wire(&self.body, &self.providers, &reasons)?;
+            boundedness::resolve(&mut wired, self.mode)?;
             let mut boundary = Boundary::new(&wired, &expanded);
             match typing::type_steps(&wired, inputs, &mut boundary, &mut names) {
                 Ok(Some(mut steps)) => {
@@ -99,7 +105,9 @@ impl Pipeline {
                     if let Some(expansion) = expansion {
                         steps = foreign::splice(steps, expansion, &boundary.reasons, &mut names)?;
                     }
-                    return Ok(Plan::Ready(Graph { steps }, boundary.reasons));
+                    let graph = Graph { steps };
+                    graph.check_endless(self.mode)?;
+                    return Ok(Plan::Ready(graph, boundary.reasons));
                 }
                 Ok(None) => {
                     let providers = foreign::json_text(self.providers.written.as_ref())?;

@@ -10,12 +10,13 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use serde_json::json;
-use weirline_model::WindowFn;
+use weirline_model::{TimestampTransform, Trigger, WindowFn};
 use weirline_proto::pipeline as beam;
 
 pub(crate) use self::rows::{describe_row, parse_row};
 pub(crate) use self::splice::splice;
 use crate::error::{Error, Result};
+use crate::spec::Windowing;
 use crate::yaml::Node;
 
 /// The primitive that stands for a [`crate::Portable::ToSdk`] or `FromSdk`. Its payload is that step's name.
@@ -69,7 +70,33 @@ impl Expansion {
     }
 }
 
-pub(crate) fn describe_window_fn(window_fn: WindowFn) -> serde_json::Value {
+pub(crate) fn describe_windowing(windowing: Windowing) -> serde_json::Value {
+    json!({
+        "window_fn": describe_window_fn(windowing.window_fn),
+        "trigger": describe_trigger(&windowing.triggering.trigger()),
+        "allowed_lateness": windowing.allowed_lateness,
+        "accumulates": windowing.accumulates,
+    })
+}
+
+/// The name of a class in Beam's Python SDK, and its arguments. It covers what `triggering` can say.
+fn describe_trigger(trigger: &Trigger) -> serde_json::Value {
+    match trigger {
+        Trigger::ElementCount(count) => json!(["AfterCount", count]),
+        Trigger::AfterProcessingTime(shifts) if let [TimestampTransform::Delay(millis)] = shifts[..] => {
+            json!(["AfterProcessingTime", millis as f64 / 1000.0])
+        }
+        Trigger::AfterSynchronizedProcessingTime => json!(["_AfterSynchronizedProcessingTime"]),
+        Trigger::AfterAny(parts) => [json!("AfterAny")].into_iter().chain(parts.iter().map(describe_trigger)).collect(),
+        Trigger::AfterEndOfWindow { early, late } => {
+            json!(["AfterWatermark", early.as_deref().map(describe_trigger), late.as_deref().map(describe_trigger)])
+        }
+        Trigger::Repeat(part) => json!(["Repeatedly", describe_trigger(part)]),
+        _ => json!(["DefaultTrigger"]),
+    }
+}
+
+fn describe_window_fn(window_fn: WindowFn) -> serde_json::Value {
     match window_fn {
         WindowFn::Global => json!(["GlobalWindows"]),
         WindowFn::Fixed { size, offset } => json!(["FixedWindows", size, offset]),

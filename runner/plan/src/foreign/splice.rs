@@ -7,7 +7,7 @@ use weirline_model::WindowFn;
 use weirline_model::coder::WindowCoder;
 use weirline_proto::pipeline as beam;
 
-use super::Label;
+use super::{BOUNDARY_URN, Label};
 use crate::error::{Error, Result};
 use crate::names::Names;
 use crate::spec::describe_windowing;
@@ -32,7 +32,7 @@ pub(crate) fn splice(
     };
     let refusal = |part: &str, message| Error { message, needs_sdk: false, ..owner(part) };
     if let Some(part) = unbounded(expansion) {
-        let message = "its output is unbounded, and Beam YAML runs only in batch; use a bounded transform";
+        let message = "its output is unbounded, which in Beam YAML only a native read may be; use a bounded transform";
         return Err(refusal(part, message.to_owned()));
     }
     let lowered = from_beam(&as_needed(expansion, &boundaries))?.steps;
@@ -74,7 +74,8 @@ fn unbounded(expansion: &beam::Pipeline) -> Option<&str> {
     let is_unbounded = |id: &String| {
         components.pcollections.get(id).is_some_and(|it| it.is_bounded() == beam::is_bounded::Enum::Unbounded)
     };
-    let mut primitives = components.transforms.values().filter(|transform| transform.subtransforms.is_empty());
+    let is_own = |it: &&beam::PTransform| it.spec.as_ref().is_none_or(|spec| spec.urn != BOUNDARY_URN);
+    let mut primitives = components.transforms.values().filter(|it| it.subtransforms.is_empty()).filter(is_own);
     let first = primitives.find(|it| it.outputs.values().any(is_unbounded) && !it.inputs.values().any(is_unbounded))?;
     Some(&first.unique_name)
 }

@@ -1,5 +1,6 @@
 //! Beam's transforms: the keys of those that are supported, and the names of those that are not.
 
+use super::kafka;
 use crate::error::{Error, Result, listed};
 use crate::yaml::{Mapping, Node};
 
@@ -16,9 +17,11 @@ pub(crate) enum Kind {
     MapToFields,
     Partition,
     Read(FileKind),
+    ReadFromKafka,
     ValidateWithSchema,
     WindowInto,
     Write(FileKind),
+    WriteToKafka,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,12 +45,14 @@ const SUPPORTED: &[(&str, Kind)] = &[
     ("Partition", Kind::Partition),
     ("ReadFromCsv", Kind::Read(FileKind::Csv)),
     ("ReadFromJson", Kind::Read(FileKind::Json)),
+    ("ReadFromKafka", Kind::ReadFromKafka),
     ("ReadFromParquet", Kind::Read(FileKind::Parquet)),
     ("ReadFromText", Kind::Read(FileKind::Text)),
     ("ValidateWithSchema", Kind::ValidateWithSchema),
     ("WindowInto", Kind::WindowInto),
     ("WriteToCsv", Kind::Write(FileKind::Csv)),
     ("WriteToJson", Kind::Write(FileKind::Json)),
+    ("WriteToKafka", Kind::WriteToKafka),
     ("WriteToParquet", Kind::Write(FileKind::Parquet)),
     ("WriteToText", Kind::Write(FileKind::Text)),
 ];
@@ -59,7 +64,7 @@ const UNSUPPORTED: &str = "IcebergAddFiles Join Sql";
 const SDK_CONNECTORS: &str = "Avro BigQuery Firestore MongoDB TFRecord";
 /// What follows `ReadFrom` or `WriteTo` in the names of Beam's other connectors.
 const CONNECTORS: &str = "BigQueryCDC BigTable BigtableCDC Datadog Debezium Delta DeltaCDC \
-    IbmMQ Iceberg IcebergCDC Jdbc Jms Kafka Kinesis MySql Oracle Postgres PubSub Snowflake Spanner SpannerCDC \
+    IbmMQ Iceberg IcebergCDC Jdbc Jms Kinesis MySql Oracle Postgres PubSub Snowflake Spanner SpannerCDC \
     Splunk SqlServer";
 
 pub(crate) const NO_DEPENDENCIES: &str =
@@ -86,14 +91,28 @@ impl Kind {
     }
 
     pub fn is_source(self) -> bool {
-        matches!(self, Self::Create | Self::Read(_))
+        matches!(self, Self::Create | Self::Read(_) | Self::ReadFromKafka)
     }
 
     /// The step's `config`, once it and the step are known to have no other keys than this transform's.
     pub(super) fn config(self, step: Mapping<'_>) -> Result<Mapping<'_>> {
         let mut keys = self.keys().to_vec();
-        if !matches!(self, Self::Write(_) | Self::AssertEqual | Self::Partition) {
+        if !matches!(self, Self::Write(_) | Self::WriteToKafka | Self::AssertEqual | Self::Partition) {
             keys.push("output_schema");
+        }
+        if matches!(self, Self::Read(_)) {
+            keys.push("watch_interval");
+        }
+        if matches!(self, Self::ReadFromKafka | Self::WriteToKafka) {
+            kafka::REFUSED.iter().try_fold(step.nested("config")?, |config, (key, why)| config.refuse(key, why))?;
+        }
+        if self == Self::WriteToKafka {
+            step.nested("config")?
+                .refuse("schema", "is not supported, as the input's fields are what is written; remove it")?
+                .refuse(
+                    "error_handling",
+                    "is not supported, as every row that passes typing can be encoded; remove it",
+                )?;
         }
         for key in keys.iter().filter(|key| !STEP_KEYS.contains(key)) {
             step.refuse(key, "is not a key of the step itself; move it under `config`")?;
@@ -108,7 +127,7 @@ impl Kind {
     fn keys(self) -> &'static [&'static str] {
         match self {
             Self::AssertEqual | Self::Create => &["elements"],
-            Self::AssignTimestamps => &["timestamp", "language", "error_handling"],
+            Self::AssignTimestamps => &["timestamp", "max_out_of_order", "language", "error_handling"],
             Self::Combine => &["group_by", "combine", "language"],
             Self::Explode => &["fields", "cross_product", "error_handling"],
             Self::Filter => &["keep", "language", "error_handling"],
@@ -121,6 +140,17 @@ impl Kind {
             }
             Self::Read(FileKind::Json) => &["path", "schema", "error_handling"],
             Self::Read(FileKind::Text) => &["path", "error_handling"],
+            Self::ReadFromKafka => &[
+                "bootstrap_servers",
+                "topic",
+                "format",
+                "schema",
+                "consumer_config",
+                "auto_offset_reset_config",
+                "idle_timeout",
+                "error_handling",
+            ],
+            Self::WriteToKafka => &["bootstrap_servers", "topic", "format", "producer_config_updates", "delivery"],
             Self::ValidateWithSchema => &["schema", "error_handling"],
             Self::WindowInto => &["windowing"],
             Self::Write(FileKind::Csv) => &["path", "delimiter"],

@@ -23,7 +23,7 @@ fn path(config: Mapping) -> Result<String> {
     config.require("path")?.name("`path`").map(str::to_owned)
 }
 
-fn schema(node: &Node) -> Result<SchemaRef> {
+pub(super) fn schema(node: &Node) -> Result<SchemaRef> {
     match json_type::parse(node)? {
         DataType::Struct(fields) => Ok(Arc::new(Schema::new(fields))),
         _ => Err(node.error("`schema` describes a whole record; give it `type: object` and `properties`")),

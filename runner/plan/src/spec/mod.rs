@@ -5,29 +5,37 @@ mod combine;
 mod expression;
 mod files;
 mod json_type;
+pub(crate) mod kafka;
+mod triggering;
 mod windowing;
+
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use itertools::Itertools;
 use weirline_files::{ReadSpec, WriteSpec};
-use weirline_model::WindowFn;
 
 pub(crate) use self::catalog::{Kind, NO_DEPENDENCIES, STEP_KEYS};
 pub(crate) use self::combine::{AggregateSpec, CombineSpec};
 pub(crate) use self::expression::Expression;
-pub(crate) use self::windowing::{describe as describe_windowing, parse as windowing};
-use crate::elements;
+pub(crate) use self::windowing::{Windowing, describe as describe_windowing, parse as windowing};
 use crate::error::{Error, Result};
 use crate::foreign::Foreign;
 use crate::graph::{ErrorHandling, LogLevel};
 use crate::yaml::{Mapping, Node, Value};
+use crate::{KafkaRead, KafkaWrite, elements};
 
 /// A [`crate::Transform`] before it is typed.
 #[derive(Clone, Debug)]
 pub(crate) enum Spec {
     Create(RecordBatch),
-    Read(ReadSpec),
+    Read {
+        spec: ReadSpec,
+        watch_interval: Option<Duration>,
+    },
     Write(WriteSpec),
+    ReadFromKafka(KafkaRead),
+    WriteToKafka(KafkaWrite),
     /// With `append`, the input's fields come first, except those that it lists.
     MapToFields {
         fields: Vec<(Name, Expression)>,
@@ -45,8 +53,11 @@ pub(crate) enum Spec {
         unknown_output: Option<String>,
     },
     Flatten,
-    AssignTimestamps(Expression),
-    WindowInto(WindowFn),
+    AssignTimestamps {
+        timestamp: Expression,
+        max_out_of_order: Option<i64>,
+    },
+    WindowInto(Windowing),
     Combine(CombineSpec),
     LogForTesting {
         level: LogLevel,
@@ -95,7 +106,7 @@ impl Leaf {
     /// Beam's names for the outputs other than the error output.
     pub fn output_names(&self) -> Vec<&str> {
         match &self.spec {
-            Spec::Write(_) | Spec::AssertEqual(_) => Vec::new(),
+            Spec::Write(_) | Spec::WriteToKafka(_) | Spec::AssertEqual(_) => Vec::new(),
             Spec::Partition { names, unknown_output, .. } => {
                 names.iter().chain(unknown_output).map(String::as_str).collect()
             }
@@ -106,12 +117,26 @@ impl Leaf {
 }
 
 impl Spec {
+    pub fn is_foreign(&self, type_name: &str) -> bool {
+        matches!(self, Self::Foreign(foreign) if foreign.type_name == type_name)
+    }
+
+    pub fn is_combine(&self) -> bool {
+        matches!(self, Self::Combine(_)) || self.is_foreign("Combine")
+    }
+
     fn parse(kind: Kind, step: Mapping, config: Mapping) -> Result<Self> {
         let expression = |key| Expression::parse(config.require(key)?, expression::language(config)?);
         let elements = || config.require("elements")?.list("`elements`");
         Ok(match kind {
             Kind::Create => Self::Create(elements::infer_rows(elements()?)?),
-            Kind::Read(format) => Self::Read(files::read(format, config)?),
+            Kind::Read(format) => {
+                let interval = config.get("watch_interval").map(|_| windowing::length(config, "watch_interval"));
+                let watch_interval = interval.transpose()?.map(|millis| Duration::from_millis(millis.unsigned_abs()));
+                Self::Read { spec: files::read(format, config)?, watch_interval }
+            }
+            Kind::ReadFromKafka => Self::ReadFromKafka(kafka::read(config)?),
+            Kind::WriteToKafka => Self::WriteToKafka(kafka::write(config)?),
             Kind::Write(format) => Self::Write(files::write(format, config)?),
             Kind::MapToFields => map_to_fields(config)?,
             Kind::Filter => Self::Filter(expression("keep")?),
@@ -126,7 +151,10 @@ impl Spec {
                     .transpose()?,
             },
             Kind::Flatten => Self::Flatten,
-            Kind::AssignTimestamps => Self::AssignTimestamps(expression("timestamp")?),
+            Kind::AssignTimestamps => Self::AssignTimestamps {
+                timestamp: expression("timestamp")?,
+                max_out_of_order: windowing::slack(config, "max_out_of_order")?,
+            },
             Kind::WindowInto => Self::WindowInto(windowing(match step.get("windowing") {
                 Some(node) => config.refuse("windowing", "is on the step too; remove one").map(|_| node)?,
                 None => config.require("windowing")?,

@@ -1,45 +1,108 @@
 //! The `windowing` key. Offsets are normalised, so window functions that assign the same windows are equal.
 
-use weirline_model::WindowFn;
+use weirline_model::{Merging, OutputTime, WindowFn, WindowingStrategy};
 
+use super::triggering::Triggering;
 use crate::error::{Error, Result};
 use crate::yaml::{self, Mapping, Node, Value};
 
 const UNITS: &[(&str, i64)] = &[("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("d", 86_400_000)];
 
-pub(crate) fn parse(node: &Node) -> Result<WindowFn> {
-    // Beam also takes the mapping as YAML text, which suits a template's parameter.
-    let Value::Text(text) = &node.value else { return window_fn(node) };
-    yaml::parse(text).and_then(|inner| window_fn(&inner)).map_err(|error| node.error(error.message))
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Windowing {
+    pub window_fn: WindowFn,
+    pub triggering: Triggering,
+    /// In milliseconds.
+    pub allowed_lateness: i64,
+    pub accumulates: bool,
 }
 
-fn window_fn(node: &Node) -> Result<WindowFn> {
+impl Windowing {
+    pub const GLOBAL: Self =
+        Self { window_fn: WindowFn::Global, triggering: Triggering::Default, allowed_lateness: 0, accumulates: false };
+
+    /// That of a grouping's output.
+    pub fn after_grouping(self) -> Self {
+        Self { triggering: self.triggering.continuation(), ..self }
+    }
+
+    pub fn strategy(self) -> WindowingStrategy {
+        let is_sessions = matches!(self.window_fn, WindowFn::Sessions { .. });
+        WindowingStrategy {
+            merging: if is_sessions { Merging::Intersecting } else { Merging::None },
+            trigger: self.triggering.trigger(),
+            accumulates: self.accumulates,
+            allowed_lateness: self.allowed_lateness,
+            output_time: OutputTime::EndOfWindow,
+            // A pane of no rows has no minimum or mean, but one that accumulates always has rows.
+            always_fires_on_time: self.accumulates,
+            always_fires_on_close: false,
+        }
+    }
+}
+
+pub(crate) fn parse(node: &Node) -> Result<Windowing> {
+    // Beam also takes the mapping as YAML text, which suits a template's parameter.
+    let Value::Text(text) = &node.value else { return windowing(node) };
+    yaml::parse(text).and_then(|inner| windowing(&inner)).map_err(|error| node.error(error.message))
+}
+
+fn windowing(node: &Node) -> Result<Windowing> {
     let config = node.as_mapping().ok_or_else(|| node.expected("`windowing`", "like `{type: fixed, size: 60s}`"))?;
+    let window_fn = window_fn(config)?;
+    let triggering = config.get("triggering").map_or(Ok(Triggering::Default), Triggering::parse)?;
+    let allowed_lateness = slack(config, "allowed_lateness")?.unwrap_or(0);
+    if window_fn == WindowFn::Global {
+        let reason = "has no effect, as no row is late in the global window; remove it";
+        config.refuse("allowed_lateness", reason)?.nested("triggering")?.refuse("late", reason)?;
+    } else if allowed_lateness == 0 {
+        config.nested("triggering")?.refuse("late", "has no effect without `allowed_lateness`; add that")?;
+    }
+    let modes = [("discarding", false), ("accumulating", true)];
+    let accumulates = config.get("accumulation").map_or(Ok(false), |node| node.choice("accumulation", &modes))?;
+    Ok(Windowing { window_fn, triggering, allowed_lateness, accumulates })
+}
+
+fn window_fn(config: Mapping) -> Result<WindowFn> {
     let kind = config.require("type")?;
+    let only =
+        |own: &[&str]| config.only(&[&["type"], own, &["triggering", "allowed_lateness", "accumulation"]].concat());
     let offset = |period: i64| config.get("offset").map_or(Ok(0), |node| Ok(duration(node)?.rem_euclid(period)));
     match kind.text("the window type")? {
-        "global" => config.only(&["type"]).map(|_| WindowFn::Global),
+        "global" => only(&[]).map(|_| WindowFn::Global),
         "fixed" => {
-            let size = length(config.only(&["type", "size", "offset"])?, "size")?;
+            let size = length(only(&["size", "offset"])?, "size")?;
             Ok(WindowFn::Fixed { size, offset: offset(size)? })
         }
         "sliding" => {
-            config.only(&["type", "size", "period", "offset"])?;
+            only(&["size", "period", "offset"])?;
             let (size, period) = (length(config, "size")?, length(config, "period")?);
             if (size + period - 1) / period > WindowFn::MAX_OVERLAP {
                 let most = WindowFn::MAX_OVERLAP;
-                return Err(node.error(format!("a row would be in over {most} windows; use a longer `period`")));
+                return Err(Error::at(
+                    config.line,
+                    format!("a row would be in over {most} windows; use a longer `period`"),
+                ));
             }
             Ok(WindowFn::Sliding { size, period, offset: offset(period)? })
         }
-        "sessions" => Ok(WindowFn::Sessions { gap: length(config.only(&["type", "gap"])?, "gap")? }),
+        "sessions" => Ok(WindowFn::Sessions { gap: length(only(&["gap"])?, "gap")? }),
         other => Err(Error::unknown(kind.line, "window type", other, ["global", "fixed", "sliding", "sessions"])),
     }
 }
 
-fn length(config: Mapping, key: &str) -> Result<i64> {
+pub(super) fn length(config: Mapping, key: &str) -> Result<i64> {
     let node = config.require(key)?;
     Some(duration(node)?).filter(|length| *length > 0).ok_or_else(|| node.error(format!("`{key}` must be above zero")))
+}
+
+/// A duration that may be absent, or zero.
+pub(super) fn slack(config: Mapping, key: &str) -> Result<Option<i64>> {
+    let Some(node) = config.get(key) else { return Ok(None) };
+    match duration(node)? {
+        ..0 => Err(node.error(format!("`{key}` must be zero or more"))),
+        millis => Ok(Some(millis)),
+    }
 }
 
 /// In milliseconds.

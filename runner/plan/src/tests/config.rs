@@ -7,7 +7,7 @@ use super::*;
 #[track_caller]
 fn refused_step(step: &str, parts: &[&str]) {
     let text = if step.contains("type: Read") { chain(&[step]) } else { chain(&[ROWS, step]) };
-    let error = Pipeline::parse(&text).unwrap_err();
+    let error = Pipeline::parse(&text, weirline_control::Mode::Batch).unwrap_err();
     assert_eq!(error.line, Some(text.lines().count()), "{error}");
     assert!(error.step.is_some(), "{error}");
     refused(&text, parts);
@@ -32,7 +32,7 @@ fn misspelt_names_get_a_suggestion() {
 
 #[test]
 fn what_beam_has_and_weirline_lacks_is_refused_by_name() {
-    refused_step("{type: WriteToKafka}", &["`WriteToKafka` is a Beam transform"]);
+    refused_step("{type: WriteToKinesis}", &["`WriteToKinesis` is a Beam transform"]);
     refused_step("{type: Filter, config: {language: java, keep: b}}", &["`java` is not supported"]);
     refused_step("{type: Combine, config: {group_by: k, combine: {n: my.Fn}}}", &["`my.Fn`", "needs a Beam SDK"]);
     refused_step("{type: Filter, config: {language: sql, keep: {callable: f}}}", &["SQL runs only natively"]);
@@ -122,7 +122,11 @@ fn impossible_windows_are_refused() {
 fn a_read_gives_its_full_name_line_and_options() {
     let read = "{type: ReadFromCsv, config: {path: '*.tsv', delimiter: '\\t', comment: '#', filename_column: file,
         schema: {type: object, properties: {zip: {type: [string, 'null']}, n: {type: integer}}}}}";
-    let pipeline = Pipeline::parse(&chain(&[&format!("{{type: chain, name: In, transforms: [{read}]}}")])).unwrap();
+    let pipeline = Pipeline::parse(
+        &chain(&[&format!("{{type: chain, name: In, transforms: [{read}]}}")]),
+        weirline_control::Mode::Batch,
+    )
+    .unwrap();
     let [(name, line, spec)] = pipeline.reads()[..] else { panic!() };
     assert_eq!((name, line, spec.path.as_str()), ("In/ReadFromCsv", 4, "*.tsv"));
     let options = CsvOptions { delimiter: b'\t', comment: Some(b'#'), filename_column: Some("file".into()) };

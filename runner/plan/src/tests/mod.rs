@@ -3,6 +3,7 @@
 mod config;
 mod elements;
 mod pruning;
+mod streaming;
 mod template;
 mod typing;
 mod wiring;
@@ -13,6 +14,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Fields};
 use itertools::Itertools;
+
+use weirline_control::Mode;
 
 use crate::{Error, Graph, Pipeline, Step, Transform};
 
@@ -33,7 +36,11 @@ fn composite(steps: &[&str]) -> String {
 }
 
 fn try_graph(text: &str) -> Result<Graph, Error> {
-    let pipeline = Pipeline::parse(text)?;
+    try_graph_in(Mode::Batch, text)
+}
+
+fn try_graph_in(mode: Mode, text: &str) -> Result<Graph, Error> {
+    let pipeline = Pipeline::parse(text, mode)?;
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let inputs = pipeline
         .reads()
@@ -80,7 +87,7 @@ fn check_promises(graph: &Graph) {
             }
             Transform::Filter(expr)
             | Transform::Validate(expr)
-            | Transform::AssignTimestamps(expr)
+            | Transform::AssignTimestamps { timestamp: expr, .. }
             | Transform::Partition { by: expr, .. } => {
                 assert!(passes_rows(), "{}", step.name);
                 expr.columns()

@@ -154,5 +154,5 @@ fn two_sinks_may_not_share_a_path() {
     };
     refused(&sinks("out/a", "./out//a"), &["line 6, step WriteToCsv", "`WriteToJson` on line 5"]);
     refused(&sinks("/out/a", "file:///out/a"), &["also writes"]);
-    Pipeline::parse(&sinks("out/a", "out/ab")).unwrap();
+    Pipeline::parse(&sinks("out/a", "out/ab"), weirline_control::Mode::Batch).unwrap();
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::Builder;
 use crate::error::{Error, Result};
-use crate::foreign::{Expansion, Foreign, describe_row, describe_window_fn, json_text, parse_row};
+use crate::foreign::{Expansion, Foreign, describe_row, describe_windowing, json_text, parse_row};
 use crate::spec::Spec;
 use crate::wiring::Wired;
 use crate::{Collection, Port, Portable, Step, Transform};
@@ -39,7 +39,7 @@ impl<'a> Boundary<'a> {
 
     /// Adds a foreign step, and says whether it has been expanded.
     pub(super) fn add(&mut self, index: usize, foreign: &Foreign, builder: &mut Builder) -> Result<bool> {
-        let Wired { name, line, inputs, window_fn, .. } = &self.wired[index];
+        let Wired { name, line, inputs, windowing, .. } = &self.wired[index];
         let mut sources = Vec::new();
         for (key, &port) in foreign.inputs.iter().zip(inputs) {
             if let Some((step, output)) = self.foreign(port) {
@@ -49,8 +49,10 @@ impl<'a> Boundary<'a> {
             let input = builder.moved(port);
             let row = describe_row(builder.schema(input).fields()).map_err(|message| Error::at(*line, message))?;
             let name = builder.names.claim(format!("{name}/ToSdk[{key}]"));
-            let windowing = describe_window_fn(self.wired[port.step].window_fn);
-            sources.push(json!({"key": key, "boundary": name, "type": row, "windowing": windowing}));
+            let windowing = describe_windowing(self.wired[port.step].windowing);
+            let bounded = self.wired[port.step].bounded;
+            sources
+                .push(json!({"key": key, "boundary": name, "type": row, "windowing": windowing, "bounded": bounded}));
             let transform = Transform::Portable(Portable::ToSdk);
             let (inputs, outputs) = (vec![input], Vec::new());
             builder.steps.push(Step { name, line: *line, inputs, transform, outputs, error_handling: None });
@@ -71,7 +73,7 @@ impl<'a> Boundary<'a> {
             "line": line,
             "type": foreign.type_name,
             "config": json_text(foreign.config.as_ref())?,
-            "windowing": describe_window_fn(*window_fn),
+            "windowing": describe_windowing(*windowing),
             "inputs": sources,
             "outputs": outputs,
         }));
@@ -99,8 +101,8 @@ impl<'a> Boundary<'a> {
         let Some(name) = self.offers.remove(&port) else { return Ok(()) };
         let output = Collection {
             schema: Arc::new(Schema::new(fields)),
-            window_fn: step.window_fn,
-            bounded: true,
+            window_fn: step.windowing.window_fn,
+            bounded: step.bounded,
             encoding: None,
         };
         let transform = Transform::Portable(Portable::FromSdk);

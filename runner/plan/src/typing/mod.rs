@@ -3,6 +3,7 @@
 mod combine;
 mod flatten;
 mod foreign;
+mod kafka;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -14,12 +15,12 @@ use weirline_files::Input;
 
 pub(crate) use self::flatten::realign_flattens;
 pub(crate) use self::foreign::Boundary;
-use crate::elements;
 use crate::error::{Error, Result};
-use crate::graph::{Collection, Port, Step, Transform, UNIFY_SCHEMA};
+use crate::graph::{Collection, Combine, FileStream, Port, Step, Transform, UNIFY_SCHEMA};
 use crate::names::Names;
-use crate::spec::{Expression, Name, Spec};
+use crate::spec::{Expression, Name, Spec, Windowing};
 use crate::wiring::{Wired, output_is_read};
+use crate::{KafkaRead, KafkaTimestamps, elements};
 
 /// None if it has come to a foreign step that is not yet expanded, which is then the last in `boundary`.
 pub(crate) fn type_steps(
@@ -31,7 +32,8 @@ pub(crate) fn type_steps(
     let mut builder = Builder::new(names);
     // For each step, a read before it whose types were inferred from no records.
     let mut unsampled: Vec<Option<&str>> = Vec::new();
-    for (index, wired) in wired.iter().enumerate() {
+    let all = wired;
+    for (index, wired) in all.iter().enumerate() {
         let blank = wired.inputs.iter().find_map(|port| unsampled[port.step]);
         let is_blank = found.get(&wired.name).is_some_and(|input| input.lacks_sample());
         unsampled.push(blank.or(is_blank.then_some(&wired.name)));
@@ -54,7 +56,8 @@ pub(crate) fn type_steps(
         }
         let inputs = builder.inputs(&wired.inputs, &wired.name, wired.line).map_err(explain)?;
         let input = inputs.first().map_or_else(|| Arc::new(Schema::empty()), |port| builder.schema(*port).clone());
-        let (transform, mut schemas) = type_step(wired, &input, found)
+        let windowing = wired.inputs.first().map_or(Windowing::GLOBAL, |port| all[port.step].windowing);
+        let (transform, mut schemas) = type_step(wired, (&input, windowing), found)
             .map_err(|error| Error { line: error.line.or(Some(wired.line)), ..error }.in_step(&wired.name))
             .map_err(explain)?;
         if wired.error_handling.is_some() {
@@ -68,7 +71,12 @@ pub(crate) fn type_steps(
             transform,
             outputs: schemas
                 .into_iter()
-                .map(|schema| Collection { schema, window_fn: wired.window_fn, bounded: true, encoding: None })
+                .map(|schema| Collection {
+                    schema,
+                    window_fn: wired.windowing.window_fn,
+                    bounded: wired.bounded,
+                    encoding: None,
+                })
                 .collect(),
             error_handling: wired.error_handling.clone(),
         });
@@ -121,16 +129,29 @@ impl<'a> Builder<'a> {
 /// The transform, and the schemas of its outputs other than the error output.
 fn type_step(
     wired: &Wired,
-    input: &SchemaRef,
+    (input, windowing): (&SchemaRef, Windowing),
     found: &BTreeMap<String, Arc<Input>>,
 ) -> Result<(Transform, Vec<SchemaRef>)> {
     let same = vec![input.clone()];
     Ok(match &wired.spec {
         Spec::Create(rows) => (Transform::Create(rows.clone()), vec![rows.schema()]),
-        Spec::Read(spec) => {
+        Spec::Read { spec, watch_interval } => {
             let files = found.get(&wired.name).ok_or_else(|| Error::at(wired.line, "its files were not looked for"))?;
-            (Transform::Read(spec.clone(), files.clone()), vec![files.schema()])
+            let (spec, input, watch_interval) = (spec.clone(), files.clone(), *watch_interval);
+            let transform = match wired.bounded {
+                true => Transform::Read(spec, input),
+                false => {
+                    Transform::Stream(FileStream { spec, input, watch_interval, is_reassigned: wired.is_reassigned })
+                }
+            };
+            (transform, vec![files.schema()])
         }
+        Spec::ReadFromKafka(read) => {
+            let timestamps = if wired.is_reassigned { KafkaTimestamps::Reassigned } else { read.timestamps };
+            let transform = Transform::ReadFromKafka(Arc::new(KafkaRead { timestamps, ..read.clone() }));
+            (transform, vec![kafka::schema(&read.format)])
+        }
+        Spec::WriteToKafka(write) => (Transform::WriteToKafka(Arc::new(kafka::type_write(write, input)?)), Vec::new()),
         Spec::Write(spec) => {
             if let Some((read, _)) = found.iter().find(|(_, files)| weirline_files::has_output_of(files, spec)) {
                 return Err(output_is_read(wired, read));
@@ -156,13 +177,15 @@ fn type_step(
             (Transform::Partition { by: output_name(by, input)?, names: names.clone(), has_unknown_output }, outputs)
         }
         Spec::Flatten => (Transform::Flatten, same),
-        Spec::AssignTimestamps(expression) => {
-            (Transform::AssignTimestamps { timestamp: timestamp(expression, input)?, max_out_of_order: None }, same)
+        Spec::AssignTimestamps { timestamp: expression, max_out_of_order } => {
+            let max_out_of_order = max_out_of_order.filter(|_| !wired.bounded);
+            (Transform::AssignTimestamps { timestamp: timestamp(expression, input)?, max_out_of_order }, same)
         }
-        Spec::WindowInto(window_fn) => (Transform::WindowInto(*window_fn), same),
+        Spec::WindowInto(windowing) => (Transform::WindowInto(windowing.window_fn), same),
         Spec::Combine(spec) => {
             let (combine, schema) = combine::type_combine(spec, input)?;
-            (Transform::Combine(combine), vec![Arc::new(schema)])
+            let strategy = (!wired.bounded).then(|| windowing.strategy());
+            (Transform::Combine(Combine { strategy, ..combine }), vec![Arc::new(schema)])
         }
         Spec::LogForTesting { level, prefix } => {
             (Transform::LogForTesting { level: *level, prefix: prefix.clone() }, same)

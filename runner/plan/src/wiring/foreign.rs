@@ -7,9 +7,8 @@ use super::scope::{Inputs, Member, Output};
 use crate::error::{Error, Result};
 use crate::foreign::Foreign;
 use crate::graph::Port;
-use crate::spec::{self, STEP_KEYS, Spec};
+use crate::spec::{self, Kind, STEP_KEYS, Spec, Windowing};
 use crate::yaml::{Node, Value};
-use weirline_model::WindowFn;
 
 impl Wiring<'_> {
     /// `asked` has the names by which other steps refer to its outputs.
@@ -18,7 +17,7 @@ impl Wiring<'_> {
         member: &Member,
         reason: Error,
         inputs: Inputs<Port>,
-        window_fn: Option<WindowFn>,
+        windowing: Option<Windowing>,
         asked: &[&str],
     ) -> Result<Vec<Output>> {
         let step = member.step.only(STEP_KEYS)?;
@@ -28,6 +27,13 @@ impl Wiring<'_> {
             && member.kind.as_ref().is_some_and(Result::is_ok)
         {
             return Err(node.error(format!("SQL runs only natively, but {}", reason.message)));
+        }
+        if let Some(Ok(kind)) = member.kind {
+            let why = format!("works only in a native step, but {}", reason.message);
+            config.refuse("max_out_of_order", &why)?.refuse("watch_interval", &why)?;
+            if kind == Kind::WriteToKafka {
+                return Err(Error::at(step.line, format!("WriteToKafka runs only natively, but {}", reason.message)));
+            }
         }
         let errors = config.nested("error_handling")?.get("output");
         let errors =
@@ -45,7 +51,7 @@ impl Wiring<'_> {
                 member,
                 &if is_one { String::new() } else { format!("[{key}]") },
                 parts,
-                window_fn,
+                windowing,
             )?);
             keys.push(key);
         }
@@ -61,7 +67,7 @@ impl Wiring<'_> {
         let mut outputs = Vec::new();
         for (output, name) in names.into_iter().enumerate() {
             let suffix = if output == 0 { String::new() } else { format!("[{name}]") };
-            let port = self.window(member, &suffix, Port { step, output }, window_fn.filter(|_| is_source))?;
+            let port = self.window(member, &suffix, Port { step, output }, windowing.filter(|_| is_source))?;
             if let Some((_, line)) = errors.filter(|(errors, _)| *errors == name) {
                 self.expect_reader(member, name, line, port);
             }

@@ -14,7 +14,7 @@ use crate::document::Providers;
 use crate::error::{Error, Result};
 use crate::graph::{ErrorHandling, Port};
 use crate::names::Names;
-use crate::spec::{self, Kind, Leaf, Spec};
+use crate::spec::{self, Kind, Leaf, Spec, Windowing};
 use crate::yaml::{Mapping, Node, Value};
 
 const MAX_STEPS: usize = 2000;
@@ -30,7 +30,11 @@ pub(crate) struct Wired {
     pub spec: Spec,
     pub error_handling: Option<ErrorHandling>,
     /// That of all its outputs.
-    pub window_fn: WindowFn,
+    pub windowing: Windowing,
+    /// Whether its input and its outputs are. [`crate::boundedness`] sets this and the next.
+    pub bounded: bool,
+    /// Of a source: whether a later step's `max_out_of_order` replaces its watermark.
+    pub is_reassigned: bool,
 }
 
 /// `reasons` has, by name, the steps that typing has found to need the SDK.
@@ -67,7 +71,7 @@ struct Body<'a> {
     steps: Vec<&'a Node>,
     extra: &'a [Node],
     /// For the sources in it that have none of their own.
-    window_fn: Option<WindowFn>,
+    windowing: Option<Windowing>,
     /// The step itself, if it has an `output`.
     exports: Option<Mapping<'a>>,
 }
@@ -84,7 +88,7 @@ impl<'a> Body<'a> {
             has_source: step.get("source").is_some(),
             steps: step.get("source").into_iter().chain(list("transforms")?).chain(step.get("sink")).collect(),
             extra: list("extra_transforms")?,
-            window_fn: step.get("windowing").map(spec::windowing).transpose()?,
+            windowing: step.get("windowing").map(spec::windowing).transpose()?,
             exports: step.get("output").map(|_| step),
         })
     }
@@ -139,7 +143,7 @@ impl Wiring<'_> {
             let ports = scope.ports(&inputs[index], &outputs).map_err(in_step(index))?;
             let asked = scope::asked(inputs.iter().chain(&exports), index);
             outputs[index] =
-                self.member(&scope.members[index], ports, outer, body.window_fn, &asked).map_err(in_step(index))?;
+                self.member(&scope.members[index], ports, outer, body.windowing, &asked).map_err(in_step(index))?;
         }
 
         match exports {
@@ -164,11 +168,11 @@ impl Wiring<'_> {
         member: &Member,
         inputs: Inputs<Port>,
         outer: &[(String, Port)],
-        for_sources: Option<WindowFn>,
+        for_sources: Option<Windowing>,
         asked: &[&str],
     ) -> Result<Vec<Output>> {
         let (name, step) = (&member.full_name, member.step.refuse("resource_hints", NO_HINTS)?);
-        let window_fn = match step.get("windowing") {
+        let windowing = match step.get("windowing") {
             Some(_) if member.kind == Some(Ok(Kind::WindowInto)) => None,
             Some(node) => Some(spec::windowing(node)?),
             None => for_sources.filter(|_| inputs.is_empty()),
@@ -176,19 +180,19 @@ impl Wiring<'_> {
         if let Some(kind) = member.kind.clone() {
             let reason = match (kind.and_then(|kind| Ok((kind, Leaf::parse(kind, step)?))), self.reasons.get(name)) {
                 (Ok((kind, leaf)), None) | (Ok((kind @ (Kind::Flatten | Kind::WindowInto), leaf)), _) => {
-                    return self.leaf(member, (kind, leaf), inputs, window_fn);
+                    return self.leaf(member, (kind, leaf), inputs, windowing);
                 }
                 (Err(error), _) if !error.needs_sdk => return Err(error),
                 (Err(reason), _) => reason,
                 (_, Some(reason)) => reason.clone(),
             };
-            return self.foreign(member, reason, inputs, window_fn, asked);
+            return self.foreign(member, reason, inputs, windowing, asked);
         }
         step.only(&[PIPELINE_KEYS, &["name", "input", "output"]].concat())?;
-        let body = Body { window_fn, ..Body::parse(step, member.type_name == "chain")? };
+        let body = Body { windowing, ..Body::parse(step, member.type_name == "chain")? };
         let mut fed = Vec::new();
         for (key, ports) in inputs {
-            let port = self.input(member, &format!("[{key}]"), ports, window_fn)?;
+            let port = self.input(member, &format!("[{key}]"), ports, windowing)?;
             fed.push((key, port));
         }
         self.body(&body, &format!("{name}/"), if fed.is_empty() { outer } else { &fed }, !fed.is_empty())
@@ -199,10 +203,10 @@ impl Wiring<'_> {
         member: &Member,
         (kind, leaf): (Kind, Leaf),
         inputs: Inputs<Port>,
-        window_fn: Option<WindowFn>,
+        windowing: Option<Windowing>,
     ) -> Result<Vec<Output>> {
         let (name, line) = (&member.full_name, member.step.line);
-        let inputs = self.leaf_inputs(member, kind, inputs, window_fn)?;
+        let inputs = self.leaf_inputs(member, kind, inputs, windowing)?;
         let error_handling = leaf.errors.as_ref().map(|(_, handling)| handling.clone());
         let step = self.push(name.clone(), line, inputs, leaf.spec.clone(), error_handling.clone())?.step;
 
@@ -224,7 +228,7 @@ impl Wiring<'_> {
             let parts = ports.iter().filter(|(name, _)| *name == output).map(|(_, port)| *port).collect();
             let port = self.flatten(format!("{name}/Flatten[{output}]"), line, parts)?;
             let suffix = if ports[0].0 == output { String::new() } else { format!("[{output}]") };
-            let port = self.window(member, &suffix, port, window_fn.filter(|_| kind.is_source()))?;
+            let port = self.window(member, &suffix, port, windowing.filter(|_| kind.is_source()))?;
             let is_errors = errors == Some(output);
             if let Some((errors, _)) = leaf.errors.as_ref().filter(|_| is_errors) {
                 self.expect_reader(member, output, errors.line, port);
@@ -248,7 +252,7 @@ impl Wiring<'_> {
         member: &Member,
         kind: Kind,
         mut inputs: Inputs<Port>,
-        window_fn: Option<WindowFn>,
+        windowing: Option<Windowing>,
     ) -> Result<Vec<Port>> {
         let problem = match inputs.len() {
             0 if kind.is_source() => return Ok(Vec::new()),
@@ -257,41 +261,42 @@ impl Wiring<'_> {
             _ if kind == Kind::Flatten => {
                 let ports = inputs.into_iter().flat_map(|(_, ports)| ports).enumerate();
                 return ports
-                    .map(|(index, port)| self.window(member, &format!("[{index}]"), port, window_fn))
+                    .map(|(index, port)| self.window(member, &format!("[{index}]"), port, windowing))
                     .collect();
             }
-            1 => return Ok(vec![self.input(member, "", inputs.remove(0).1, window_fn)?]),
+            1 => return Ok(vec![self.input(member, "", inputs.remove(0).1, windowing)?]),
             _ => "takes one input; to flatten several, list them as in `input: [A, B]`",
         };
         Err(Error::at(member.step.line, format!("{} {problem}", member.type_name)))
     }
 
     /// Makes one input of a step from several collections, in the step's own `windowing` if it has one.
-    fn input(&mut self, member: &Member, key: &str, ports: Vec<Port>, window_fn: Option<WindowFn>) -> Result<Port> {
+    fn input(&mut self, member: &Member, key: &str, ports: Vec<Port>, windowing: Option<Windowing>) -> Result<Port> {
         let is_one = ports.len() == 1;
         let windowed = ports.into_iter().enumerate().map(|(index, port)| {
-            self.window(member, &if is_one { key.to_owned() } else { format!("{key}[{index}]") }, port, window_fn)
+            self.window(member, &if is_one { key.to_owned() } else { format!("{key}[{index}]") }, port, windowing)
         });
         let windowed = windowed.collect::<Result<_>>()?;
         self.flatten(format!("{}/Flatten{key}", member.full_name), member.step.line, windowed)
     }
 
-    fn window(&mut self, member: &Member, suffix: &str, port: Port, window_fn: Option<WindowFn>) -> Result<Port> {
-        let Some(window_fn) = window_fn else { return Ok(port) };
+    fn window(&mut self, member: &Member, suffix: &str, port: Port, windowing: Option<Windowing>) -> Result<Port> {
+        let Some(windowing) = windowing else { return Ok(port) };
         let name = self.names.claim(format!("{}/WindowInto{suffix}", member.full_name));
-        self.push(name, member.step.line, vec![port], Spec::WindowInto(window_fn), None)
+        self.push(name, member.step.line, vec![port], Spec::WindowInto(windowing), None)
     }
 
     /// In Beam's Python SDK, a row that is given a new timestamp moves to that timestamp's windows.
     fn window_again(&mut self, member: &Member, port: Port) -> Result<Port> {
-        match self.steps[port.step].window_fn {
+        let windowing = self.steps[port.step].windowing;
+        match windowing.window_fn {
             WindowFn::Global => Ok(port),
             WindowFn::Sliding { .. } => Err(Error::at(
                 member.step.line,
                 "its input is in sliding windows, so each row would be repeated once for every window that it was \
                  in; apply the windowing after this step, or give this step `windowing: {type: global}`",
             )),
-            window_fn => self.window(member, "[timestamps]", port, Some(window_fn)),
+            _ => self.window(member, "[timestamps]", port, Some(windowing)),
         }
     }
 
@@ -314,20 +319,29 @@ impl Wiring<'_> {
     ) -> Result<Port> {
         check_count(line, inputs.len().max(self.steps.len() + 1))?;
         let upstream = inputs.iter().map(|port| &self.steps[port.step]).collect_vec();
-        if let Some((one, other)) = upstream.iter().tuple_windows().find(|(a, b)| a.window_fn != b.window_fn) {
-            let [one, other] =
-                [one, other].map(|step| format!("`{}` is in {}", step.name, spec::describe_windowing(step.window_fn)));
+        if let Some((one, other)) = upstream.iter().tuple_windows().find(|(a, b)| a.windowing != b.windowing) {
             return Err(Error::at(
                 line,
-                format!("{one}, but {other}; set `windowing` on this step to make them agree"),
+                format!("{}; set `windowing` on this step to make them agree", clash(one, other)),
             ));
         }
-        let window_fn = match spec {
-            Spec::WindowInto(window_fn) => window_fn,
-            _ => upstream.first().map_or(WindowFn::Global, |step| step.window_fn),
+        let inherited = upstream.first().map_or(Windowing::GLOBAL, |step| step.windowing);
+        let windowing = match &spec {
+            Spec::WindowInto(windowing) => *windowing,
+            _ if spec.is_combine() => inherited.after_grouping(),
+            _ => inherited,
         };
         let spec = self.relocated(&name, spec, inputs.len());
-        self.steps.push(Wired { name, line, inputs, spec, error_handling, window_fn });
+        self.steps.push(Wired {
+            name,
+            line,
+            inputs,
+            spec,
+            error_handling,
+            windowing,
+            bounded: true,
+            is_reassigned: false,
+        });
         Ok(Port { step: self.steps.len() - 1, output: 0 })
     }
 
@@ -359,9 +373,9 @@ impl Wiring<'_> {
 
     fn check_sinks_are_not_read(&self) -> Result<()> {
         for read in &self.steps {
-            let Spec::Read(source) = &read.spec else { continue };
+            let Spec::Read { spec: source, .. } = &read.spec else { continue };
             let is_read = |(step, sink): &(&Wired, &WriteSpec)| {
-                would_read_output(source, sink, step.window_fn != WindowFn::Global)
+                would_read_output(source, sink, step.windowing.window_fn != WindowFn::Global)
             };
             if let Some((step, _)) = self.sinks().find(is_read) {
                 return Err(output_is_read(step, &read.name));
@@ -369,6 +383,17 @@ impl Wiring<'_> {
         }
         Ok(())
     }
+}
+
+/// How the windowing of two steps differs.
+fn clash(one: &Wired, other: &Wired) -> String {
+    if one.windowing.window_fn == other.windowing.window_fn {
+        let keys = "`triggering`, `allowed_lateness` or `accumulation`";
+        return format!("`{}` and `{}` differ in {keys}, or only one has been grouped", one.name, other.name);
+    }
+    let describe =
+        |step: &Wired| format!("`{}` is in {}", step.name, spec::describe_windowing(step.windowing.window_fn));
+    format!("{}, but {}", describe(one), describe(other))
 }
 
 pub(crate) fn output_is_read(sink: &Wired, read: &str) -> Error {
