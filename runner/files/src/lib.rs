@@ -19,6 +19,6 @@ pub use location::{Location, local_path, resolve};
 pub use read::{BadRecord, Chunk, Decoded, Fetched, Input, Reader, discover};
 pub use spec::{CsvOptions, Format, ReadSpec, WriteSpec};
 pub use write::{
-    StagedFile, Writer, check_schema, discard, has_output_of, json_lines, mark_success, publish, same_output,
-    would_read_output,
+    StagedFile, Writer, check_schema, discard, has_output_of, json_lines, mark_success, publish, release, released,
+    rolled_name, same_output, sweep, would_read_output,
 };

@@ -1,4 +1,4 @@
-//! File sinks. They only stage files, and record each in their state once it is whole. Nothing is visible until
+//! The file sink of bounded input. It only stages files, and records each in its state once it is whole. Nothing is visible until
 //! [`Publication`] moves the files that the final checkpoint lists, so what a failed attempt wrote never appears.
 
 use std::collections::BTreeMap;
@@ -14,16 +14,17 @@ use weirline_files::{StagedFile, WriteSpec, Writer};
 use weirline_model::{Batch, IntervalWindow, Now, Output, Snapshot, Stage, StageError, State, Timestamp, WindowFn};
 use weirline_plan::{Graph, Transform};
 
+use crate::rolling::listed_files;
 use crate::rows::project;
 use crate::values::{file_error, load, parse, store};
 
 /// How much of the windows' rows is written out at a time.
-const FIRING_BYTES: usize = 8 << 20;
+pub(crate) const FIRING_BYTES: usize = 8 << 20;
 /// Only a single bag over [`FIRING_BYTES`] comes to this, and is then written in several rounds.
 const GATHERED_BYTES: usize = 2 * FIRING_BYTES;
 /// Each open file holds a buffer. Past this many, they are closed, and a window that goes on gets another shard.
-const MAX_OPEN_FILES: usize = 256;
-const CONCURRENT_CLOSES: usize = 16;
+pub(crate) const MAX_OPEN_FILES: usize = 256;
+pub(crate) const CONCURRENT_CLOSES: usize = 16;
 
 /// Rows in the global window are written as they come. Others wait in bags, so that each window gets one file.
 pub(crate) struct Write {
@@ -132,6 +133,8 @@ pub struct Publication<'a> {
     pub spec: &'a WriteSpec,
     schema: &'a SchemaRef,
     windowed: bool,
+    /// Whether the sink has published its files as it ran.
+    rolls: bool,
     job: String,
 }
 
@@ -141,19 +144,36 @@ impl<'a> Publication<'a> {
             let Transform::Write(spec) = &step.transform else { return None };
             let input = graph.collection(step.inputs[0]);
             let windowed = input.window_fn != WindowFn::Global;
-            Some(Self { step: &step.name, spec, schema: &input.schema, windowed, job: job.into() })
+            Some(Self {
+                step: &step.name,
+                spec,
+                schema: &input.schema,
+                windowed,
+                rolls: !input.bounded,
+                job: job.into(),
+            })
         });
         sinks.collect()
     }
 
     /// Gives the files in the sink's final `state` their names, and returns those.
     pub async fn publish(&self, state: &Snapshot) -> Result<Vec<String>, StageError> {
+        if self.rolls {
+            self.keep_committed(state).await?;
+            return weirline_files::released(self.spec, &self.job).await.map_err(file_error);
+        }
         let mut files: Vec<StagedFile> = state.values.values().map(parse::<Vec<_>>).flatten_ok().try_collect()?;
         // As in Beam, no rows give one empty file, which also replaces an earlier run's output.
         if files.is_empty() && !self.windowed {
             files.push(create(self.spec, self.schema, &self.job, None)?.finish().await.map_err(file_error)?);
         }
         weirline_files::publish(self.spec, &self.job, &files).await.map_err(file_error)
+    }
+
+    /// Publishes what a stream has committed in `state`, which must come before that is dropped.
+    pub async fn keep_committed(&self, state: &Snapshot) -> Result<(), StageError> {
+        let files = if self.rolls { listed_files(state)? } else { Vec::new() };
+        weirline_files::release(self.spec, &self.job, &files, true).await.map_err(file_error)
     }
 
     pub async fn mark_success(&self, published: &[String]) -> Result<(), StageError> {

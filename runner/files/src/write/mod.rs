@@ -5,6 +5,7 @@ mod encoder;
 mod names;
 mod overlap;
 mod publish;
+mod rolling;
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use self::encoder::Encoder;
 use self::names::Names;
 pub use self::overlap::{has_output_of, same_output, would_read_output};
 pub use self::publish::{discard, mark_success, publish};
+pub use self::rolling::{release, released, rolled_name, sweep};
 use crate::types::{self, Members};
 use crate::{Error, Format, WriteSpec, local_path, resolve};
 

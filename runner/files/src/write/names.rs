@@ -6,11 +6,19 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::location::{parse, split_name};
 use crate::{Error, WriteSpec};
 
-/// Leaves room for a window and a shard number within the usual 255 bytes.
-const MAX_BASE_BYTES: usize = 180;
+/// Leaves room for a window, a stream's writer and a shard number within the usual 255 bytes.
+const MAX_BASE_BYTES: usize = 140;
 
 /// A start and an end in milliseconds since the epoch, or `None` for the global window.
 pub type Window = Option<(i64, i64)>;
+
+/// What the name of a shard says.
+pub struct ShardName<'a> {
+    pub window: Window,
+    pub count: usize,
+    /// If a stream published it.
+    pub run: Option<&'a str>,
+}
 
 pub struct Names<'a> {
     /// Empty, or ends with a slash.
@@ -51,23 +59,47 @@ impl<'a> Names<'a> {
         }
     }
 
+    /// The same for one writer of a stream.
+    pub fn rolled_stem(&self, window: Window, job: &str, writer: &str) -> String {
+        format!("{}-{}.{writer}", self.stem(window), run(job))
+    }
+
+    pub fn is_rolled_by(&self, name: &str, job: &str) -> bool {
+        self.parse_shard(name).is_some_and(|shard| shard.run == Some(&run(job)))
+    }
+
     pub fn shard(&self, stem: &str, index: usize, count: usize) -> String {
         format!("{}{stem}-{index:05}-of-{count:05}", self.folder)
     }
 
-    /// The window and the shard count in `name`, if this sink could have given a shard that name.
-    pub fn parse_shard(&self, name: &str) -> Option<(Window, usize)> {
+    /// `None` unless this sink could have given a shard that name.
+    pub fn parse_shard<'n>(&self, name: &'n str) -> Option<ShardName<'n>> {
         let (rest, count) = name.strip_prefix(self.base)?.rsplit_once("-of-")?;
         let (window, index) = rest.rsplit_once('-')?;
         let is_number = |text: &str| text.len() >= 5 && text.bytes().all(|byte| byte.is_ascii_digit());
         let count = count.parse().ok().filter(|_| is_number(index) && is_number(count))?;
+        let rolled = window.rsplit_once('-').and_then(|(window, writer)| Some((window, Some(parse_run(writer)?))));
+        let (window, run) = rolled.unwrap_or((window, None));
         if window.is_empty() {
-            return Some((None, count));
+            return Some(ShardName { window: None, count, run });
         }
         let ends = window.strip_prefix('-')?;
         let split = |(at, _)| Some((parse_instant(&ends[..at])?, parse_instant(&ends[at + 1..])?));
-        Some((Some(ends.match_indices('-').find_map(split)?), count))
+        Some(ShardName { window: Some(ends.match_indices('-').find_map(split)?), count, run })
     }
+}
+
+const RUN_DIGITS: usize = 12;
+
+fn run(job: &str) -> String {
+    format!("{:0RUN_DIGITS$x}", xxh3_64(job.as_bytes()) >> (64 - 4 * RUN_DIGITS))
+}
+
+fn parse_run(text: &str) -> Option<&str> {
+    let (run, writer) = text.split_once('.')?;
+    let is_run = run.len() == RUN_DIGITS && run.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let numbers: Vec<u64> = writer.split('.').map(|number| number.parse().ok()).collect::<Option<_>>()?;
+    (is_run && numbers.len() == 3).then_some(run)
 }
 
 /// Takes only what [`instant`] gives, so that the sink `out-1-2` does not pass for a window of `out`.

@@ -13,12 +13,12 @@ use crate::listing::{File, list};
 use crate::location::split_name;
 use crate::{Error, WriteSpec, local_path, resolve};
 
-const CONCURRENCY: usize = 16;
+pub(super) const CONCURRENCY: usize = 16;
 
-struct Move {
-    from: String,
-    to: String,
-    size: u64,
+pub(super) struct Move {
+    pub from: String,
+    pub to: String,
+    pub size: u64,
 }
 
 /// Takes all of a sink's files, in any order, and gives their published names.
@@ -71,23 +71,33 @@ fn superseded(names: &Names, counts: &BTreeMap<Window, usize>, mut files: Vec<Fi
     };
     files.retain(|file| {
         let shard = names.parse_shard(split_name(&file.url).1);
-        shard.is_some_and(|(window, count)| counts.get(&window) != Some(&count) && overlaps(span(window)))
+        shard.is_some_and(|shard| {
+            (shard.run.is_some() || counts.get(&shard.window) != Some(&shard.count)) && overlaps(span(shard.window))
+        })
     });
     files
 }
 
 impl Move {
-    async fn run(&self) -> Result<(), Error> {
+    pub async fn run(&self) -> Result<(), Error> {
+        if self.try_run().await? || File::find(&self.to).await?.is_some_and(|file| file.size == self.size) {
+            return Ok(());
+        }
+        Err(Error::cannot(
+            "publish",
+            &self.to,
+            format_args!("its staged file {} is gone; run the job afresh", self.from),
+        ))
+    }
+
+    /// Whether there was a staged file to move.
+    pub async fn try_run(&self) -> Result<bool, Error> {
         let (from, to) = (resolve(&self.from)?, resolve(&self.to)?);
         match from.store.rename(&from.path, &to.path).await {
-            Ok(()) => Ok(()),
+            Ok(()) => Ok(true),
             // Stores differ in how they refuse to copy what is not there.
             Err(error) if File::find(&self.from).await?.is_some() => Err(Error::io("publish", &self.to, &error)),
-            Err(_) if File::find(&self.to).await?.is_some_and(|file| file.size == self.size) => Ok(()),
-            Err(_) => {
-                let cause = format_args!("its staged file {} is gone; run the job afresh", self.from);
-                Err(Error::cannot("publish", &self.to, cause))
-            }
+            Err(_) => Ok(false),
         }
     }
 }
@@ -114,11 +124,18 @@ pub async fn discard(spec: &WriteSpec, job: &str) -> Result<(), Error> {
     }
 }
 
-async fn delete_all(files: Vec<File>) -> Result<(), Error> {
+pub(super) async fn delete_all(files: Vec<File>) -> Result<(), Error> {
     run_all(files.into_iter().map(|file| delete(file.url)).collect()).await
 }
 
 async fn delete(url: String) -> Result<(), Error> {
+    // `object_store` will not touch what an unfinished upload of its own has left on a disk.
+    if let Some(path) = local_path(&url) {
+        return match tokio::fs::remove_file(path).await {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::io("remove", &url, &error)),
+            _ => Ok(()),
+        };
+    }
     let location = resolve(&url)?;
     match location.store.delete(&location.path).await {
         Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
