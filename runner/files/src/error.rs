@@ -13,11 +13,13 @@ pub struct Error {
     pub message: String,
     /// Whether the same call may succeed later, with no change to the job.
     pub transient: bool,
+    /// Whether the cause is that a file is no longer as it was found.
+    pub file_changed: bool,
 }
 
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), transient: false }
+        Self { message: message.into(), transient: false, file_changed: false }
     }
 
     pub(crate) fn cannot(action: &str, url: &str, cause: impl Display) -> Self {

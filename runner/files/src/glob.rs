@@ -6,11 +6,24 @@ use crate::Error;
 use crate::listing::{File, Selector, list};
 use crate::location::{normalize, parse, split_name};
 
+pub const FOLDER_HINT: &str = "to read a folder or a job's output, end the path with /* or *";
+
 /// The files that `pattern` matches, of which there is at least one.
 pub async fn find(pattern: &str) -> Result<Vec<File>, Error> {
+    let files = list_matches(pattern).await?;
+    if files.is_empty() {
+        let hint = match pattern.contains(['*', '?', '[']) {
+            true => "wildcards skip names that start with . or _",
+            false => FOLDER_HINT,
+        };
+        return Err(Error::new(format!("no file matches {pattern}; check the path ({hint})")));
+    }
+    Ok(files)
+}
+
+pub async fn list_matches(pattern: &str) -> Result<Vec<File>, Error> {
     let mut files = Vec::new();
-    let wildcard = pattern.find(['*', '?', '[']);
-    if let Some(wildcard) = wildcard {
+    if let Some(wildcard) = pattern.find(['*', '?', '[']) {
         parse(pattern)?;
         let (folder, _) = split_name(&pattern[..wildcard]);
         let glob = Glob::new(&pattern[folder.len()..])
@@ -20,13 +33,6 @@ pub async fn find(pattern: &str) -> Result<Vec<File>, Error> {
     // The brackets in `report[1].csv` are more likely part of a name than a wildcard that matches nothing.
     if files.is_empty() && !pattern.contains('*') {
         files.extend(File::find(pattern).await?);
-    }
-    if files.is_empty() {
-        let hint = match wildcard {
-            Some(_) => "wildcards skip names that start with . or _",
-            None => "to read a folder or a job's output, end the path with /* or *",
-        };
-        return Err(Error::new(format!("no file matches {pattern}; check the path ({hint})")));
     }
     Ok(files)
 }

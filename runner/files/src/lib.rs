@@ -12,12 +12,15 @@ mod spec;
 #[cfg(test)]
 mod tests;
 mod types;
+mod watch;
 mod write;
 
 pub use error::Error;
+pub use listing::File;
 pub use location::{Location, local_path, resolve};
-pub use read::{BadRecord, Chunk, Decoded, Fetched, Input, Reader, discover};
+pub use read::{BadRecord, Chunk, Decoded, Fetched, Input, Reader, SplitFile, discover, discover_watched};
 pub use spec::{CsvOptions, Format, ReadSpec, WriteSpec};
+pub use watch::Watcher;
 pub use write::{
     StagedFile, Writer, check_schema, discard, has_output_of, json_lines, mark_success, publish, release, released,
     rolled_name, same_output, sweep, would_read_output,

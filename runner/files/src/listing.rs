@@ -15,7 +15,7 @@ use futures::TryStreamExt;
 use object_store::{GetOptions, ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::{Error, local_path, resolve};
 
@@ -60,6 +60,11 @@ impl File {
         }
     }
 
+    /// Differs between files, and between the versions of one.
+    pub fn identity(&self) -> u128 {
+        xxh3_128(format!("{}\0{}\0{}", self.url, self.size, self.version).as_bytes())
+    }
+
     /// Has a local file count as unchanged for as long as its contents are.
     pub async fn with_digest(mut self) -> Result<Self, Error> {
         if local_path(&self.url).is_some() {
@@ -85,7 +90,7 @@ impl File {
         bytes.filter(|bytes| bytes.len() as u64 == length).ok_or_else(|| {
             let cause =
                 "it was changed or removed after the job started; run the job afresh once its input is complete";
-            Error::cannot("read", &self.url, cause)
+            Error { file_changed: true, ..Error::cannot("read", &self.url, cause) }
         })
     }
 

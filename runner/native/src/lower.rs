@@ -1,6 +1,6 @@
 //! Turns a step into stages.
 //!
-//! A step becomes one stage of the same name. If it groups, a stateless stage comes first, which gives rows their key groups.
+//! A step becomes one stage of the same name. If it groups, a stage comes first that gives rows their key groups.
 
 use arrow::datatypes::SchemaRef;
 use weirline_model::{Batch, Environment, Node, Once, Stage, WindowFn, or_failing};
@@ -26,7 +26,7 @@ pub fn lower(
     let keyed = keying.is_some();
     let bounded = step.inputs.iter().map(|port| graph.collection(*port)).chain(&step.outputs).all(|any| any.bounded);
     if let Some(stage) = keying {
-        let name = format!("{} (before the exchange)", step.name);
+        let name = before_exchange(step);
         nodes.push(Node {
             step: step.name.clone(),
             name,
@@ -43,6 +43,11 @@ pub fn lower(
     nodes.push(Node { step: name.clone(), name, inputs, keyed, bounded, outputs, late: None, stage });
 }
 
+/// The name of the stage that gives rows their key groups.
+pub(crate) fn before_exchange(step: &Step) -> String {
+    format!("{} (before the exchange)", step.name)
+}
+
 fn late_schema(graph: &Graph, step: &Step) -> Option<SchemaRef> {
     let drops = matches!(&step.transform, Transform::Combine(combine) if combine.strategy.is_some());
     drops.then(|| PartialStream::late_schema(&graph.collection(step.inputs[0]).schema))
@@ -53,7 +58,10 @@ fn stages(graph: &Graph, step: &Step, environment: &dyn Environment) -> (Option<
     let input = || graph.collection(step.inputs[0]);
     match &step.transform {
         Transform::Create(rows) => (None, Box::new(Once::new(vec![Batch::new(rows.clone())], state()))),
-        Transform::Read(spec, files) => (None, Box::new(Read::new(step, spec, files, state()))),
+        Transform::Read(spec, files) => {
+            (None, Box::new(Read::new(step, spec, files, state(), environment.gauge(&step.name))))
+        }
+        Transform::Stream(stream) => crate::stream::stages(step, stream, environment),
         Transform::Write(spec) => {
             let windowed = input().window_fn != WindowFn::Global;
             let keying = windowed.then(|| Box::new(KeyBy::Window(input().schema.clone())) as _);

@@ -9,24 +9,36 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use tokio_util::task::AbortOnDropHandle;
 use weirline_files::{Chunk, Decoded, Fetched, Format, Input, ReadSpec, Reader};
 use weirline_model::{
-    Batch, KEY_GROUPS, KeyGroup, Now, Output, Snapshot, Stage, StageError, State, Timestamp, nth_key_group,
+    Backlog, Batch, Gauge, KEY_GROUPS, KeyGroup, Now, Output, Snapshot, Stage, StageError, State, Timestamp,
+    nth_key_group,
 };
 use weirline_plan::Step;
 
 use crate::errors::ErrorOutput;
+use crate::patience::Task;
 use crate::values::{file_error, load, store};
 
 /// How far a key group has read. This is a stored format.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct Position {
+pub(crate) struct Position {
     /// How many of its splits are done.
-    splits: usize,
+    pub splits: usize,
     /// How many good and bad records of the next one are.
     rows: usize,
     bad: usize,
+}
+
+impl Position {
+    pub fn at_next_split(self) -> Self {
+        Self { splits: self.splits + 1, rows: 0, bad: 0 }
+    }
+}
+
+/// How many splits to fetch beyond the one that is needed. A row group is many times the size of a split of text.
+pub(crate) fn read_ahead(format: &Format) -> usize {
+    if *format == Format::Parquet { 1 } else { 4 }
 }
 
 pub(crate) struct Read {
@@ -35,6 +47,7 @@ pub(crate) struct Read {
     fields: SchemaRef,
     errors: ErrorOutput,
     state: Box<dyn State>,
+    gauge: Gauge,
     /// Made on first use, which is where an error can be reported.
     splits: Option<Splits>,
 }
@@ -42,13 +55,21 @@ pub(crate) struct Read {
 /// A thread's remaining splits, in order: the open one, those being fetched, and the rest.
 struct Splits {
     reader: Reader,
-    open: Option<OpenSplit>,
-    fetching: VecDeque<(usize, AbortOnDropHandle<Result<Fetched, weirline_files::Error>>)>,
-    waiting: VecDeque<usize>,
+    open: Option<(Split, OpenSplit)>,
+    fetching: VecDeque<(Split, Task<Result<Fetched, weirline_files::Error>>)>,
+    waiting: VecDeque<Split>,
+    /// Of all of them.
+    bytes: u64,
 }
 
-struct OpenSplit {
+#[derive(Clone, Copy)]
+struct Split {
+    number: usize,
     group: KeyGroup,
+    bytes: u64,
+}
+
+pub(crate) struct OpenSplit {
     chunks: Decoded,
     /// Where the restored checkpoint left off. Records before it are decoded again, and dropped.
     restored: Position,
@@ -56,43 +77,52 @@ struct OpenSplit {
 }
 
 impl Read {
-    pub fn new(step: &Step, spec: &ReadSpec, input: &Arc<Input>, state: Box<dyn State>) -> Self {
+    pub fn new(step: &Step, spec: &ReadSpec, input: &Arc<Input>, state: Box<dyn State>, gauge: Gauge) -> Self {
         let (fields, errors) = (Arc::clone(&step.outputs[0].schema), ErrorOutput::of(step));
-        Self { spec: spec.clone(), input: Arc::clone(input), fields, errors, state, splits: None }
+        Self { spec: spec.clone(), input: Arc::clone(input), fields, errors, state, gauge, splits: None }
     }
 
     fn remaining_splits(&self) -> Result<Splits, StageError> {
         let mut waiting = VecDeque::new();
-        for split in (0..self.input.splits()).filter(|split| self.state.key_groups().contains(&nth_key_group(*split))) {
-            if split / KEY_GROUPS >= load::<Position>(&*self.state, nth_key_group(split))?.splits {
-                waiting.push_back(split);
+        for (number, bytes) in self.input.split_bytes().enumerate() {
+            let group = nth_key_group(number);
+            if self.state.key_groups().contains(&group)
+                && number / KEY_GROUPS >= load::<Position>(&*self.state, group)?.splits
+            {
+                waiting.push_back(Split { number, group, bytes });
             }
         }
         let reader = Reader::new(&self.spec, Arc::clone(&self.input), Arc::clone(&self.fields)).map_err(file_error)?;
-        Ok(Splits { reader, open: None, fetching: VecDeque::new(), waiting })
+        let bytes = waiting.iter().map(|split| split.bytes).sum();
+        Ok(Splits { reader, open: None, fetching: VecDeque::new(), waiting, bytes })
     }
 }
 
 impl Splits {
-    async fn open_next(&mut self, read_ahead: usize, state: &dyn State) -> Result<Option<OpenSplit>, StageError> {
+    async fn open_next(
+        &mut self,
+        read_ahead: usize,
+        state: &dyn State,
+    ) -> Result<Option<(Split, OpenSplit)>, StageError> {
         while self.fetching.len() <= read_ahead
             && let Some(split) = self.waiting.pop_front()
         {
-            self.fetching.push_back((split, AbortOnDropHandle::new(tokio::spawn(self.reader.fetch(split)))));
+            self.fetching.push_back((split, Task::spawn(self.reader.fetch(split.number))));
         }
         let Some((split, fetch)) = self.fetching.pop_front() else { return Ok(None) };
-        let fetched = fetch.await.map_err(|error| StageError::transient(error.to_string()))?.map_err(file_error)?;
-        let group = nth_key_group(split);
-        let restored: Position = load(state, group)?;
-        let decoded = Position { rows: 0, bad: 0, ..restored };
-        Ok(Some(OpenSplit { group, chunks: self.reader.decode(fetched).map_err(file_error)?, restored, decoded }))
+        let chunks = fetch.join().await?.and_then(|fetched| self.reader.decode(fetched)).map_err(file_error)?;
+        Ok(Some((split, OpenSplit::new(chunks, load(state, split.group)?))))
     }
 }
 
 impl OpenSplit {
+    pub fn new(chunks: Decoded, restored: Position) -> Self {
+        Self { chunks, restored, decoded: Position { rows: 0, bad: 0, ..restored } }
+    }
+
     /// The next records that have not been emitted, which may be none even before the end.
-    fn next(&mut self) -> Result<Option<Chunk>, StageError> {
-        let Some(Chunk { rows, mut bad }) = self.chunks.next().transpose().map_err(file_error)? else {
+    pub fn next_chunk(&mut self) -> Result<Option<Chunk>, weirline_files::Error> {
+        let Some(Chunk { rows, mut bad }) = self.chunks.next().transpose()? else {
             return Ok(None);
         };
         let old_rows = self.restored.rows.saturating_sub(self.decoded.rows).min(rows.num_rows());
@@ -102,7 +132,7 @@ impl OpenSplit {
         Ok(Some(Chunk { rows: rows.slice(old_rows, rows.num_rows() - old_rows), bad: bad.split_off(old_bad) }))
     }
 
-    fn position(&self) -> Position {
+    pub fn position(&self) -> Position {
         let (restored, decoded) = (self.restored, self.decoded);
         Position { rows: restored.rows.max(decoded.rows), bad: restored.bad.max(decoded.bad), ..restored }
     }
@@ -124,19 +154,20 @@ impl Stage for Read {
             self.splits = Some(self.remaining_splits()?);
             return Ok(());
         };
-        let Some(open) = &mut splits.open else {
-            // A row group is many times the size of a split of text.
-            let read_ahead = if self.spec.format == Format::Parquet { 1 } else { 4 };
-            splits.open = splits.open_next(read_ahead, &*self.state).await?;
+        let Some((split, open)) = &mut splits.open else {
+            self.gauge.set_backlog(Backlog { records: 0, bytes: splits.bytes });
+            splits.open = splits.open_next(read_ahead(&self.spec.format), &*self.state).await?;
             return Ok(());
         };
-        match open.next()? {
+        match open.next_chunk().map_err(file_error)? {
             Some(Chunk { rows, bad }) => {
                 self.errors.reject_unread(&bad, output)?;
                 output.emit(0, Batch::new(rows));
             }
             None => {
-                store(&mut *self.state, open.group, &Position { splits: open.restored.splits + 1, rows: 0, bad: 0 })?;
+                store(&mut *self.state, split.group, &open.position().at_next_split())?;
+                splits.bytes -= split.bytes;
+                self.gauge.set_backlog(Backlog { records: 0, bytes: splits.bytes });
                 splits.open = None;
             }
         }
@@ -144,8 +175,8 @@ impl Stage for Read {
     }
 
     async fn checkpoint(&mut self, _: &mut Output) -> Result<Snapshot, StageError> {
-        if let Some(Splits { open: Some(open), .. }) = &self.splits {
-            store(&mut *self.state, open.group, &open.position())?;
+        if let Some(Splits { open: Some((split, open)), .. }) = &self.splits {
+            store(&mut *self.state, split.group, &open.position())?;
         }
         self.state.snapshot().await
     }

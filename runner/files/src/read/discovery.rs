@@ -8,9 +8,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::{Input, Splitting, csv, json, lines, parquet, text};
 use crate::listing::File;
 use crate::types::{self, Members, Type};
-use crate::{CsvOptions, Error, Format, ReadSpec, glob};
+use crate::watch::MIN_QUIET;
+use crate::{CsvOptions, Error, Format, ReadSpec, Watcher, glob};
 
-const MAX_SPLIT_BYTES: u64 = 4 << 20;
+pub const MAX_SPLIT_BYTES: u64 = 4 << 20;
 const MIN_SPLIT_BYTES: u64 = 64 << 10;
 /// Enough for a small input to spread over the threads.
 const WANTED_SPLITS: u64 = 64;
@@ -20,11 +21,43 @@ const SAMPLE_FILES: usize = 32;
 /// An input of at most this many files and [`SAMPLE_BYTES`] is small, and is sampled whole.
 const SMALL_FILES: usize = 1024;
 
+/// Enough to tell what kind of file it is.
+pub const HEAD_BYTES: u64 = 1024;
+
 const CONCURRENCY: usize = 16;
 
 pub async fn discover(spec: &ReadSpec) -> Result<Input, Error> {
     let declared = spec.schema.as_deref().map(|schema| declared(&spec.format, schema)).transpose()?;
-    let mut files = glob::find(&spec.path).await?;
+    inspect(spec, declared, glob::find(&spec.path).await?).await
+}
+
+/// Fixes only the schema, of a read that will look for its files as it runs.
+pub async fn discover_watched(spec: &ReadSpec) -> Result<Input, Error> {
+    let declared = spec.schema.as_deref().map(|schema| declared(&spec.format, schema)).transpose()?;
+    if !spec.path.contains(['*', '?', '[']) {
+        let cause =
+            format_args!("`watch_interval` looks for new files, so the path needs a wildcard ({})", glob::FOLDER_HINT);
+        return Err(Error::cannot("watch", &spec.path, cause));
+    }
+    let mut watcher = Watcher::new(&spec.path, MIN_QUIET);
+    let mut files = watcher.look().await?;
+    if declared.is_some() || spec.format == Format::Text {
+        return inspect(spec, declared, Vec::new()).await;
+    }
+    if watcher.has_seen_any() {
+        watcher.wait().await;
+        files = watcher.look().await?;
+    }
+    let input = inspect(spec, None, files).await?;
+    if input.lacks_sample || input.files.is_empty() {
+        let advice = if spec.format == Format::Parquet { "" } else { ", or declare `schema` on the read" };
+        let cause = format_args!("no complete file has a record yet to take the schema from; add one{advice}");
+        return Err(Error::cannot("watch", &spec.path, cause));
+    }
+    Ok(input)
+}
+
+async fn inspect(spec: &ReadSpec, declared: Option<Members>, mut files: Vec<File>) -> Result<Input, Error> {
     let bytes: u64 = files.iter().map(|file| file.size).sum();
     let small = bytes <= SAMPLE_BYTES && files.len() <= SMALL_FILES;
     if small {
@@ -33,7 +66,8 @@ pub async fn discover(spec: &ReadSpec) -> Result<Input, Error> {
     let mut sample = sample(&files, small);
     if declared.is_some() || spec.format == Format::Text {
         // With nothing to infer, the heads are still read, so that a file of the wrong kind is refused at once.
-        sample = sample.into_iter().filter(|(_, range)| range.start == 0).map(|(file, _)| (file, 0..1024)).collect();
+        sample =
+            sample.into_iter().filter(|(_, range)| range.start == 0).map(|(file, _)| (file, 0..HEAD_BYTES)).collect();
     }
     let infers = declared.is_none();
     let (fields, has_records) = match &spec.format {

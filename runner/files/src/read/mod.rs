@@ -7,6 +7,7 @@ mod json;
 mod lines;
 mod parquet;
 mod records;
+mod single;
 mod text;
 
 use std::ops::Range;
@@ -19,8 +20,9 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
-pub use self::discovery::discover;
+pub use self::discovery::{discover, discover_watched};
 use self::records::{Chunks, Piece, Projection};
+pub use self::single::SplitFile;
 use crate::listing::File;
 use crate::types::{self, Members};
 use crate::{Error, Format, ReadSpec};
@@ -43,6 +45,23 @@ enum Splitting {
     Bytes(u64),
     /// A split is a row group, of which each file has this many.
     RowGroups(Vec<usize>),
+}
+
+impl Splitting {
+    fn count(&self, file: usize, size: u64) -> usize {
+        match self {
+            Self::Bytes(length) => size.div_ceil(*length) as usize,
+            Self::RowGroups(counts) => counts[file],
+        }
+    }
+
+    /// Row groups count as equal parts of their file.
+    fn bytes(&self, file: usize, size: u64, part: usize) -> u64 {
+        match self {
+            Self::Bytes(length) => (size - part as u64 * length).min(*length),
+            Self::RowGroups(counts) => size / counts[file] as u64,
+        }
+    }
 }
 
 impl Input {
@@ -71,11 +90,15 @@ impl Input {
         self.files.iter().map(|file| file.size).sum()
     }
 
+    /// The size of each split, in order.
+    pub fn split_bytes(&self) -> impl Iterator<Item = u64> {
+        self.files.iter().enumerate().flat_map(move |(index, file)| {
+            (0..self.splits_in(index)).map(move |part| self.splitting.bytes(index, file.size, part))
+        })
+    }
+
     fn splits_in(&self, file: usize) -> usize {
-        match &self.splitting {
-            Splitting::Bytes(length) => self.files[file].size.div_ceil(*length) as usize,
-            Splitting::RowGroups(counts) => counts[file],
-        }
+        self.splitting.count(file, self.files[file].size)
     }
 
     fn range(&self, file: usize, part: usize) -> Range<u64> {
@@ -124,12 +147,13 @@ impl Iterator for Decoded {
     }
 }
 
+#[derive(Clone)]
 pub struct Reader(Arc<Shared>);
 
 struct Shared {
     format: Format,
     input: Arc<Input>,
-    projection: Projection,
+    projection: Arc<Projection>,
     /// For each file, the number of splits in it and in those before it.
     ends: Vec<usize>,
     header: LastFile<csv::Header>,
@@ -140,6 +164,10 @@ impl Reader {
     /// `fields` is a subset of the input's schema, perhaps empty. The others are not decoded.
     pub fn new(spec: &ReadSpec, input: Arc<Input>, fields: SchemaRef) -> Result<Reader, Error> {
         let projection = Projection::new(&input.fields, fields, spec.schema.is_some())?;
+        Ok(Self::with(spec.format.clone(), input, Arc::new(projection)))
+    }
+
+    fn with(format: Format, input: Arc<Input>, projection: Arc<Projection>) -> Self {
         let ends = (0..input.files.len())
             .scan(0, |end, file| {
                 *end += input.splits_in(file);
@@ -147,7 +175,7 @@ impl Reader {
             })
             .collect();
         let (header, footer) = (LastFile(Mutex::default()), LastFile(Mutex::default()));
-        Ok(Self(Arc::new(Shared { format: spec.format.clone(), input, projection, ends, header, footer })))
+        Self(Arc::new(Shared { format, input, projection, ends, header, footer }))
     }
 
     /// Does all of a split's I/O.
