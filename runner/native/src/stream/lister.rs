@@ -123,7 +123,7 @@ impl Lister {
                 match seen {
                     None => new.push(file.clone()),
                     Some(identity) if identity[..] == file.identity().to_be_bytes() => {
-                        drop(self.known.insert(file.identity()))
+                        self.known.insert(file.identity());
                     }
                     Some(_) => drop(complaint.get_or_insert_with(|| changed(&file.url))),
                 }
