@@ -18,7 +18,7 @@ mod write;
 pub use error::Error;
 pub use listing::File;
 pub use location::{Location, local_path, resolve};
-pub use read::{BadRecord, Chunk, Decoded, Fetched, Input, Reader, SplitFile, discover, discover_watched};
+pub use read::{BadRecord, Chunk, Decoded, Fetched, Input, JsonObjects, Reader, SplitFile, discover, discover_watched};
 pub use spec::{CsvOptions, Format, ReadSpec, WriteSpec};
 pub use watch::Watcher;
 pub use write::{

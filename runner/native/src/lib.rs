@@ -5,6 +5,7 @@ mod combine;
 mod element_wise;
 mod errors;
 mod explode;
+mod kafka;
 mod key_by;
 mod lower;
 mod patience;

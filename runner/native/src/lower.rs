@@ -9,6 +9,7 @@ use weirline_plan::{Graph, Step, Transform};
 use crate::assert_equal::AssertEqual;
 use crate::combine::{FinalCombine, FinalStream, PartialCombine, PartialStream};
 use crate::element_wise::ElementWise;
+use crate::kafka;
 use crate::key_by::KeyBy;
 use crate::rolling::{Roll, has_early_panes};
 use crate::sink::Write;
@@ -74,6 +75,8 @@ fn stages(graph: &Graph, step: &Step, environment: &dyn Environment) -> (Option<
             }
             (keying, Box::new(Write::new(spec.clone(), input().schema.clone(), state(), environment.job_id())))
         }
+        Transform::ReadFromKafka(spec) => (None, or_failing(kafka::Read::new(step, spec, environment))),
+        Transform::WriteToKafka(spec) => (None, kafka::write(&step.name, spec, &input().schema, environment)),
         Transform::AssertEqual(expected) => {
             (Some(Box::new(KeyBy::Nothing(expected.schema()))), Box::new(AssertEqual::new(expected.clone(), state())))
         }

@@ -3,12 +3,20 @@
 use std::collections::BTreeMap;
 
 use arrow::datatypes::SchemaRef;
+use weirline_kafka::{Role, Settings};
 
 #[derive(Clone, Debug)]
 pub struct KafkaCluster {
     pub bootstrap_servers: String,
     /// As the pipeline gives them: those of Kafka's Java client, or of librdkafka.
     pub properties: BTreeMap<String, String>,
+}
+
+impl KafkaCluster {
+    /// Names the first property that cannot be honoured, if there is one.
+    pub fn settings(&self, role: Role) -> Result<Settings, String> {
+        Settings::new(role, &self.bootstrap_servers, &self.properties)
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -5,6 +5,7 @@ mod csv;
 mod discovery;
 mod json;
 mod lines;
+mod objects;
 mod parquet;
 mod records;
 mod single;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
 pub use self::discovery::{discover, discover_watched};
+pub use self::objects::JsonObjects;
 use self::records::{Chunks, Piece, Projection};
 pub use self::single::SplitFile;
 use crate::listing::File;

@@ -91,6 +91,19 @@ impl Fault {
         }
     }
 
+    /// The field and the cause, without the advice that is for files. The schema must have been declared.
+    pub fn of_lone_record(&self) -> String {
+        let (path, cause) = &*self.0;
+        let field = if path.is_empty() { String::new() } else { format!("field `{}`: ", path.join(".")) };
+        match cause {
+            Cause::Malformed(cause) => {
+                format!("{field}{}", cause.rsplit_once("; ").map_or(&**cause, |(cause, _)| cause))
+            }
+            Cause::Mismatch(expected) => format!("{field}the value is not {expected}, as the read's `schema` says"),
+            Cause::UnknownField => format!("{field}it is not in the read's `schema`"),
+        }
+    }
+
     pub fn reason(&self, url: &str, offset: u64, declared: bool) -> String {
         let (path, cause) = &*self.0;
         let field = if path.is_empty() { String::new() } else { format!(", field `{}`", path.join(".")) };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
+use weirline_kafka::Role;
 
 use super::{files, windowing};
 use crate::error::Result;
@@ -34,7 +35,7 @@ pub(super) const REFUSED: &[(&str, &str)] = &[
 ];
 
 pub(super) fn read(config: Mapping) -> Result<KafkaRead> {
-    let mut cluster = cluster(config, "consumer_config")?;
+    let mut cluster = cluster(config, "consumer_config", Role::Consumer)?;
     let format = match format(config)? {
         KafkaFormat::Json(_) => KafkaFormat::Json(files::schema(&unquoted(config.require("schema")?)?)?),
         other => config.refuse("schema", "is only for `format: JSON`; remove it").map(|_| other)?,
@@ -60,7 +61,7 @@ pub(super) fn read(config: Mapping) -> Result<KafkaRead> {
 pub(super) fn write(config: Mapping) -> Result<KafkaWrite> {
     let deliveries = [("exactly_once", true), ("at_least_once", false)];
     Ok(KafkaWrite {
-        cluster: cluster(config, "producer_config_updates")?,
+        cluster: cluster(config, "producer_config_updates", Role::Producer)?,
         topic: topic(config)?,
         format: format(config)?,
         exactly_once: config.get("delivery").map_or(Ok(true), |node| node.choice("delivery", &deliveries))?,
@@ -99,7 +100,7 @@ fn unquoted(node: &Node) -> Result<Node> {
     checked.map_err(|error| node.error(error.message))
 }
 
-fn cluster(config: Mapping, key: &str) -> Result<KafkaCluster> {
+fn cluster(config: Mapping, key: &str, role: Role) -> Result<KafkaCluster> {
     let given = config.nested(key)?.refuse("bootstrap.servers", "is set by `bootstrap_servers`; remove it here")?;
     let properties = given.entries().map(|(name, entry)| {
         let value = match entry.node.value {
@@ -108,8 +109,10 @@ fn cluster(config: Mapping, key: &str) -> Result<KafkaCluster> {
         };
         Ok((name.to_owned(), value.ok_or_else(|| entry.node.expected(&format!("`{name}`"), "text or a number"))?))
     });
-    Ok(KafkaCluster {
+    let cluster = KafkaCluster {
         bootstrap_servers: config.require("bootstrap_servers")?.name("`bootstrap_servers`")?.to_owned(),
         properties: properties.collect::<Result<BTreeMap<_, _>>>()?,
-    })
+    };
+    let at = config.get(key).unwrap_or(config.require("bootstrap_servers")?);
+    cluster.settings(role).map(|_| cluster).map_err(|message| at.error(message))
 }
