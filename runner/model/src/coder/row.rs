@@ -242,3 +242,32 @@ impl Column {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{Date32Array, Decimal128Array, MapBuilder, TimestampMicrosecondArray};
+
+    use super::*;
+
+    #[test]
+    fn stored_rows_keep_the_types_that_beams_coder_lacks() {
+        let mut maps = MapBuilder::new(None, StringBuilder::new(), Int64Builder::new());
+        maps.append(false).unwrap();
+        maps.keys().append_value("k");
+        maps.values().append_null();
+        maps.append(true).unwrap();
+        let columns: [(_, ArrayRef); _] = [
+            ("date", Arc::new(Date32Array::from(vec![Some(1), None, Some(-3)]).slice(1, 2))),
+            ("time", Arc::new(TimestampMicrosecondArray::from(vec![Some(7), None]).with_timezone("UTC"))),
+            ("decimal", Arc::new(Decimal128Array::from(vec![i128::from(u64::MAX) * 9, -1]))),
+            ("map", Arc::new(maps.finish())),
+            ("null", Arc::new(NullArray::new(2))),
+        ];
+        let rows = StructArray::try_from(columns.to_vec()).unwrap();
+        let (mut reader, mut bytes) = (RowReader::new(rows.fields()).unwrap(), Vec::new());
+        (0..2).for_each(|row| write_row(rows.columns(), row, &mut bytes).unwrap());
+        let mut rest = &bytes[..];
+        (0..2).for_each(|_| reader.read(&mut rest).unwrap());
+        assert_eq!(reader.finish().unwrap(), rows);
+    }
+}

@@ -14,8 +14,8 @@ use async_trait::async_trait;
 use itertools::Itertools;
 use weirline_model::coder::{RowReader, WindowCoder, write_row};
 use weirline_model::{
-    Batch, Grouping, Now, Output, Snapshot, Stage, StageError, State, StoredGrouping, Times, Timestamp, Trigger,
-    Window, WindowFn, WindowingStrategy, Windows,
+    Batch, Grouping, Merging, Now, Output, Snapshot, Stage, StageError, State, StoredGrouping, Times, Timestamp,
+    Trigger, Window, WindowFn, WindowingStrategy, Windows,
 };
 use weirline_plan::{Collection, Combine, CombineFn};
 
@@ -33,7 +33,7 @@ pub(crate) struct PartialStream {
     partial: PartialCombine,
     strategy: WindowingStrategy,
     input: SchemaRef,
-    /// The last instant of the earliest window in the table.
+    /// No window that the table has rows for can end before this.
     hold: Timestamp,
 }
 
@@ -74,7 +74,13 @@ impl PartialStream {
         if counts_elements(&self.strategy.trigger) {
             return self.partial.pass(batch, output);
         }
-        self.hold = self.hold.min(Timestamp(first_end(&batch.windows)));
+        // A row may extend any session that is open at its own start.
+        let first_start = match &batch.windows {
+            Windows::Pending { timestamps: starts, .. } | Windows::Assigned { starts, .. } => min(starts),
+            Windows::Global => None,
+        };
+        let first_start = first_start.filter(|_| self.strategy.merging != Merging::None);
+        self.hold = self.hold.min(Timestamp(first_start.unwrap_or_else(|| first_end(&batch.windows))));
         self.partial.add(batch, output)
     }
 
