@@ -246,5 +246,5 @@ def test_a_bucket_is_watched_and_written_exactly_once_through_kills(weirline, s3
             run.wait(lambda: len(s3.keys("out/")) > before, "a staged or published file")  # noqa: B023
     with running(weirline, pipeline, 1, f"{s3.url}/state") as run:
         put(1)
-        run.wait(lambda: len(published()) >= len(expected) and not s3.keys("out/."), "all rows, and no staged files")
+        run.wait(lambda: len(published()) >= len(expected) and not s3.keys("out/.weirline"), "all rows, and no staged files")
     assert bag(published()) == bag(expected)

@@ -5,6 +5,7 @@ mod errors;
 mod inputs;
 mod json;
 mod parquet;
+mod streams;
 mod write;
 
 use std::sync::Arc;

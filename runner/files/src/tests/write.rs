@@ -4,11 +4,11 @@ use arrow::datatypes::Int64Type;
 use super::*;
 
 impl Folder {
-    fn sink(&self, format: Format) -> WriteSpec {
+    pub(super) fn sink(&self, format: Format) -> WriteSpec {
         WriteSpec { path: self.path("out"), format }
     }
 
-    fn names(&self) -> Vec<String> {
+    pub(super) fn names(&self) -> Vec<String> {
         let entries = std::fs::read_dir(self.0.path()).unwrap();
         let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
@@ -24,7 +24,7 @@ fn batch<const N: usize>(columns: [(&str, ArrayRef); N]) -> RecordBatch {
     RecordBatch::try_from_iter(columns).unwrap()
 }
 
-async fn stage_line(spec: &WriteSpec, job: &str, line: &str, window: Option<(i64, i64)>) -> StagedFile {
+pub(super) async fn stage_line(spec: &WriteSpec, job: &str, line: &str, window: Option<(i64, i64)>) -> StagedFile {
     let rows = batch([("line", Arc::new(StringArray::from(vec![line])))]);
     let mut writer = Writer::create(spec, rows.schema(), job, line, window).unwrap();
     writer.write(&rows).await.unwrap();
