@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::unbounded_channel;
 use weirline_control::{Mode, TlsConfig};
@@ -13,7 +15,7 @@ use weirline_harness::FnApi;
 use weirline_jobs::{ArtifactStore, Harnesses, Host};
 use weirline_model::{Environment, Gauge, Node, Share, Snapshot, State};
 use weirline_plan::{Graph, Transform};
-use weirline_state::{Checkpoint, JobStore, KeyedState, StageCheckpoint};
+use weirline_state::{Checkpoint, StageCheckpoint, WorkerState};
 
 use crate::gauges::Gauges;
 use crate::link::Link;
@@ -53,6 +55,8 @@ pub async fn run(AttemptArgs { seat }: AttemptArgs) -> anyhow::Result<()> {
     };
     coordinator.send(Event::Listening(mesh.as_ref().map(Mesh::address)));
     let (graph, Stores { state: store, artifacts }) = (start.pipeline.graph()?, start.storage.open()?);
+    let key_groups = Share { index: seat.index, threads: start.workers }.key_groups();
+    let state = WorkerState::restore(store, start.attempt, key_groups, &start.checkpoint)?;
 
     let Some(Directive::Connect(addresses)) = coordinator.receive().await else { return Ok(()) };
     let peers = match mesh {
@@ -74,15 +78,23 @@ pub async fn run(AttemptArgs { seat }: AttemptArgs) -> anyhow::Result<()> {
     let watermarks = stages.filter_map(|(name, stage)| Some((name.clone(), stage.state.watermark?))).collect();
     let (gauges, mut pulses) = (Gauges::default(), BTreeMap::new());
     let build = {
-        let (fn_api, gauges) = (fn_api.clone(), gauges.clone());
-        move |share| lower(&graph, &Thread { start: &start, store: &store, gauges: &gauges, share }, fn_api.as_ref())
+        let (fn_api, gauges, state) = (fn_api.clone(), gauges.clone(), state.clone());
+        move |share| lower(&graph, &Thread { start: &start, state: &state, gauges: &gauges, share }, fn_api.as_ref())
     };
     let dataflow =
         Dataflow::start(peers, threads, lockstep, watermarks, build, sender).context("cannot start the dataflow")?;
+    let (mut snapshots, mut durable) = (Vec::new(), FuturesUnordered::new());
     loop {
         tokio::select! {
+            Some(event) = durable.next() => coordinator.send(event),
             Some(event) = events.recv() => match translate(event, &gauges) {
                 Event::Pulse(pulse) if pulses.insert(pulse.thread, pulse.clone()).as_ref() == Some(&pulse) => {}
+                Event::Snapshot(of_thread) => {
+                    snapshots.push(of_thread);
+                    if snapshots.len() == threads {
+                        durable.push(once_durable(&state, std::mem::take(&mut snapshots)));
+                    }
+                }
                 event => coordinator.send(event),
             },
             directive = coordinator.receive() => match directive {
@@ -98,6 +110,16 @@ pub async fn run(AttemptArgs { seat }: AttemptArgs) -> anyhow::Result<()> {
         fn_api.shut_down().await;
     }
     Ok(())
+}
+
+/// Joins the snapshots of all the worker's threads. The dataflow goes on meanwhile.
+async fn once_durable(state: &WorkerState, snapshots: Vec<Checkpoint>) -> Event {
+    let mut checkpoint = match state.checkpoint().await {
+        Ok(tables) => Checkpoint { tables: Vec::from_iter(tables), ..Checkpoint::default() },
+        Err(error) => return Event::StorageFailed(error),
+    };
+    snapshots.into_iter().for_each(|snapshot| checkpoint.extend(snapshot));
+    Event::Snapshot(checkpoint)
 }
 
 async fn serve_fn_api(start: &Start, host: Option<Host>, artifacts: ArtifactStore) -> anyhow::Result<FnApi> {
@@ -126,7 +148,7 @@ fn translate(event: engine::Event, gauges: &Gauges) -> Event {
         }
         engine::Event::Snapshot { stages } => {
             let stages = stages.into_iter().map(|(name, counts, state)| (name, StageCheckpoint { state, counts }));
-            Event::Snapshot(Checkpoint { stages: stages.collect() })
+            Event::Snapshot(Checkpoint { stages: stages.collect(), tables: Vec::new() })
         }
         engine::Event::CheckpointWanted { epoch } => Event::CheckpointWanted(epoch),
         engine::Event::Finished => Event::Finished,
@@ -156,7 +178,7 @@ fn lower(graph: &Graph, thread: &Thread, fn_api: Option<&FnApi>) -> Vec<Node> {
 
 struct Thread<'a> {
     start: &'a Start,
-    store: &'a JobStore,
+    state: &'a WorkerState,
     gauges: &'a Gauges,
     share: Share,
 }
@@ -169,7 +191,7 @@ impl Environment for Thread<'_> {
     fn state(&self, step: &str) -> Box<dyn State> {
         let empty = Snapshot::default();
         let snapshot = self.start.checkpoint.stages.get(step).map_or(&empty, |stage| &stage.state);
-        Box::new(KeyedState::restore(self.store.clone(), self.start.attempt, self.share.key_groups(), snapshot))
+        Box::new(self.state.stage(step, self.share.key_groups(), snapshot))
     }
 
     fn job_id(&self) -> String {

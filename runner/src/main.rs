@@ -102,7 +102,7 @@ fn tell(text: std::fmt::Arguments) {
 
 /// A pod logs JSON for a collector. On a terminal only warnings and the pipeline's own logs are wanted.
 fn start_logging(in_pod: bool) {
-    let default = if in_pod { "info" } else { "warn,pipeline=info" };
+    let default = if in_pod { "info,slatedb=error" } else { "warn,pipeline=info,slatedb=error" };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default.into());
     let logs =
         tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).log_internal_errors(false);

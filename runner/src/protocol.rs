@@ -29,7 +29,7 @@ pub enum Directive {
     Start(Arc<Start>),
     /// Where every worker listens, by index. A lone worker listens nowhere.
     Connect(Vec<Option<SocketAddr>>),
-    /// Answered with an [`Event::Snapshot`] from each thread.
+    /// Answered with an [`Event::Snapshot`] from each worker, once all that it names is durable.
     Barrier,
     /// The checkpoint of the last barrier is committed.
     Committed,
@@ -65,6 +65,8 @@ pub enum Event {
         step: String,
         error: StageError,
     },
+    /// A snapshot cannot be made durable.
+    StorageFailed(StageError),
     /// Another worker cannot be reached, which usually has a cause of its own.
     PeerLost(String),
     Crashed(String),
@@ -111,7 +113,11 @@ impl Storage {
             }
             Self::Temporary(dir) => (Arc::new(LocalFileSystem::new_with_prefix(dir)?), Path::default()),
         };
+        let folder = match self {
+            Self::Url(url) => weirline_files::local_path(url),
+            Self::Temporary(dir) => Some(dir.clone()),
+        };
         let artifacts = ArtifactStore::new(Arc::clone(&objects), root.clone());
-        Ok(Stores { state: JobStore::new(objects, root), artifacts })
+        Ok(Stores { state: JobStore::new(objects, root).in_folder(folder), artifacts })
     }
 }

@@ -157,17 +157,17 @@ impl<R: Resident> Paged<R> {
 
     /// Moves every key to the table.
     pub async fn evict(&mut self) -> Result<(), StageError> {
-        self.write_back().await?;
+        self.write_back();
         self.resident.clear();
         for (key, written) in std::mem::take(&mut self.known) {
             written.into_iter().for_each(|written| self.shelf(&key).put(written.wakes));
         }
         self.survey();
-        Ok(())
+        self.state.table().make_room().await
     }
 
     pub async fn snapshot(&mut self) -> Result<Snapshot, StageError> {
-        self.write_back().await?;
+        self.write_back();
         let (mut shelves, first) = (self.shelves.clone(), self.state.key_groups().start);
         for (key, written) in &self.known {
             written.iter().for_each(|written| shelves[usize::from(group_of(key) - first)].put(written.wakes));
@@ -177,12 +177,12 @@ impl<R: Resident> Paged<R> {
     }
 
     /// The function gives numbers that the stage has never had, each of which starts with the group of a key.
-    pub(crate) fn split_for_writing(&mut self) -> (&mut R, &mut dyn Table, impl FnMut(&[u8]) -> u64) {
+    pub fn split_for_writing(&mut self) -> (&mut R, &mut dyn Table, impl FnMut(&[u8]) -> u64) {
         let (first, shelves) = (self.state.key_groups().start, &mut self.shelves);
         (&mut self.resident, self.state.table(), move |key| shelves[usize::from(group_of(key) - first)].fresh_id())
     }
 
-    async fn write_back(&mut self) -> Result<(), StageError> {
+    fn write_back(&mut self) {
         let (mut gone, table) = (std::mem::take(&mut self.known), self.state.table());
         self.resident.save(&mut |key, state, wakes| {
             let (key, before) = gone.remove_entry(key).unwrap_or_else(|| (key.into(), None));
@@ -199,7 +199,6 @@ impl<R: Resident> Paged<R> {
                 shelf::reindex(table, &key, before.wakes, Wakes::NEVER);
             }
         }
-        table.make_room().await
     }
 
     fn shelf(&mut self, key: &[u8]) -> &mut Shelf {

@@ -91,6 +91,8 @@ pub trait State {
 pub struct Snapshot {
     pub values: BTreeMap<KeyGroup, Value>,
     pub runs: Vec<Run>,
+    /// What the rows of its [`Table`] are stored under, once it has written any. It does not change with the stage's name.
+    pub table: Option<u64>,
     /// Where the stage's output watermark resumes, so that it never goes back. The engine fills it in if the stage has not.
     pub watermark: Option<Timestamp>,
 }
@@ -107,6 +109,7 @@ impl Snapshot {
     pub fn extend(&mut self, other: Self) {
         self.values.extend(other.values);
         self.runs.extend(other.runs);
+        self.table = self.table.or(other.table);
         self.watermark = self.watermark.into_iter().chain(other.watermark).min();
     }
 
@@ -119,6 +122,7 @@ impl Snapshot {
         Self {
             values: self.values.range(groups.clone()).map(|(group, value)| (*group, value.clone())).collect(),
             runs: self.runs.iter().map(narrow).filter(|run| !run.key_groups.is_empty()).collect(),
+            table: self.table,
             watermark: self.watermark,
         }
     }

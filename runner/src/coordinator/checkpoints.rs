@@ -65,7 +65,7 @@ impl Run<'_> {
             if barrier.is_none() && (finished || wanted >= Some(epoch) || now >= due) {
                 self.workers.broadcast(&Directive::Barrier);
                 barrier =
-                    Some(Barrier { checkpoint: restored.clone(), awaited: threads, is_final: finished, began: now });
+                    Some(Barrier { checkpoint: restored.clone(), awaited: self.config.workers, is_final: finished, began: now });
                 due = now + PATIENCE;
             }
             if next_look.take_if(|at| *at <= now).is_some() || now >= due {

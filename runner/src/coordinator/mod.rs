@@ -188,6 +188,10 @@ impl Coordinator {
             job.report(&self.report);
         }
         job.publish().await?;
+        // A compaction could otherwise leave a file after the last clean-up.
+        if let Some(workers) = self.workers.take_if(|_| !job.ledger.job().checkpoint.tables.is_empty()) {
+            workers.dismiss().await;
+        }
         job.end(Progress::Succeeded).await?;
         Ok(Outcome::Succeeded)
     }

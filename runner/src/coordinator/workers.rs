@@ -68,6 +68,9 @@ impl Workers {
         match self.events.next().await.unwrap_or((0, None)) {
             (index, None) => Err(Setback::WorkerLost(index)),
             (_, Some(Event::StepFailed { step, error })) => Err(Fault::in_step(&step, error).into()),
+            (_, Some(Event::StorageFailed(error))) => {
+                Err(Fault::new(FailureReason::StorageFailed, error.message, error.transient).into())
+            }
             (index, Some(Event::Crashed(cause))) => Err(crash(index, &cause)),
             (index, Some(event)) => Ok((index, event)),
         }

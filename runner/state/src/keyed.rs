@@ -10,19 +10,20 @@ use std::ops::Range;
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::ObjectStoreExt;
 use serde_json::Value;
-use tokio_util::task::AbortOnDropHandle;
-use weirline_model::{Batch, Batches, KeyGroup, Run, Snapshot, StageError, State, ipc};
+use weirline_model::{Batch, Batches, KeyGroup, Run, Snapshot, StageError, State, Table, ipc};
 
+use crate::db::Pending;
 use crate::run_file::{self, Index, RunName};
-use crate::{Error, JobStore};
+use crate::table::StageTable;
+use crate::{Error, WorkerState};
 
 const BUFFER_BYTES: usize = 32 << 20;
 const CONCURRENT_READS: usize = 8;
 
 pub struct KeyedState {
-    store: JobStore,
+    worker: WorkerState,
+    table: StageTable,
     next_run: RunName,
     key_groups: Range<KeyGroup>,
     values: BTreeMap<KeyGroup, Value>,
@@ -32,52 +33,52 @@ pub struct KeyedState {
     runs: Vec<(Run, Index)>,
     buffer: Vec<RecordBatch>,
     buffered_bytes: usize,
-    upload: Option<AbortOnDropHandle<Result<(), Error>>>,
+    /// Those that may still be under way.
+    uploads: Vec<Pending>,
 }
 
 impl KeyedState {
     /// Takes this thread's `key_groups` out of the stage's `snapshot`.
-    pub fn restore(store: JobStore, attempt: u64, key_groups: Range<KeyGroup>, snapshot: &Snapshot) -> Self {
+    pub(crate) fn restore(
+        worker: WorkerState,
+        table: StageTable,
+        key_groups: Range<KeyGroup>,
+        snapshot: &Snapshot,
+    ) -> Self {
         let Snapshot { values, runs, .. } = snapshot.restrict(key_groups.clone());
         Self {
-            store,
-            next_run: RunName { attempt, epoch: 0 },
+            next_run: RunName { attempt: worker.attempt(), epoch: 0 },
+            worker,
+            table,
             key_groups,
             values,
             unopened: runs,
             runs: Vec::new(),
             buffer: Vec::new(),
             buffered_bytes: 0,
-            upload: None,
+            uploads: Vec::new(),
         }
     }
 
-    /// Starts to upload the buffer. Waiting for the previous upload first is what bounds memory.
-    async fn spill(&mut self) -> Result<(), StageError> {
-        self.finish_upload().await?;
+    /// Starts to upload the buffer.
+    fn spill(&mut self) -> Result<(), StageError> {
         if self.buffer.is_empty() {
             return Ok(());
         }
         let (bytes, index) = run_file::encode(&mem::take(&mut self.buffer), mem::take(&mut self.buffered_bytes))?;
-        let (store, name) = (self.store.clone(), self.next_run.fresh());
-        let path = store.path(&run_file::path(&name));
+        let name = self.next_run.fresh();
+        self.uploads.retain(|upload| upload.peek() != Some(&Ok(())));
+        self.uploads.push(self.worker.upload(&run_file::path(&name), bytes));
         self.runs.push((Run { name, key_groups: self.key_groups.clone() }, index));
-        self.upload = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            store.objects.put(&path, bytes.into()).await?;
-            Ok(())
-        })));
         Ok(())
     }
 
-    async fn finish_upload(&mut self) -> Result<(), StageError> {
-        if let Some(upload) = self.upload.take() {
-            upload.await.map_err(|error| StageError::transient(error.to_string()))??;
-        }
-        Ok(())
+    async fn finish_uploads(&mut self) -> Result<(), StageError> {
+        futures::future::try_join_all(mem::take(&mut self.uploads)).await.map(drop)
     }
 
     async fn open_runs(&mut self) -> Result<(), Error> {
-        let store = &self.store;
+        let store = self.worker.store();
         let open = |run: Run| async move { Index::read(store, &run.name).await.map(|index| (run, index)) };
         let opened = stream::iter(mem::take(&mut self.unopened)).map(open).buffered(CONCURRENT_READS);
         let opened: Vec<_> = opened.try_collect().await?;
@@ -110,7 +111,7 @@ impl KeyedState {
             let at = index.bytes_of(key_groups.clone());
             if !at.is_empty() {
                 largest = largest.max((at.end - at.start) as usize);
-                reads.push(run_file::read(self.store.clone(), name, index.bounds_of(key_groups)));
+                reads.push(run_file::read(self.worker.store().clone(), name, index.bounds_of(key_groups)));
             }
         }
         // One large bag may fill whole runs, which are better not held all at once.
@@ -149,8 +150,8 @@ impl State for KeyedState {
         self.values.insert(group, value);
     }
 
-    fn table(&mut self) -> &mut dyn weirline_model::Table {
-        unreachable!()
+    fn table(&mut self) -> &mut dyn Table {
+        &mut self.table
     }
 
     async fn append(&mut self, batch: Batch) -> Result<(), StageError> {
@@ -161,7 +162,9 @@ impl State for KeyedState {
         }
         self.buffer.push(packed);
         if self.buffered_bytes >= BUFFER_BYTES {
-            self.spill().await?;
+            // Waiting for the earlier uploads is what bounds memory.
+            self.finish_uploads().await?;
+            self.spill()?;
         }
         Ok(())
     }
@@ -177,8 +180,8 @@ impl State for KeyedState {
             let unpack = |packed| Ok(Batch { key_groups: None, ..ipc::unpack(&packed)? });
             return Ok(stream::iter(mem::take(&mut self.buffer)).map(unpack).boxed());
         }
-        self.spill().await?;
-        self.finish_upload().await?;
+        self.spill()?;
+        self.finish_uploads().await?;
         Ok(self.take_from(self.runs.len(), bytes))
     }
 
@@ -201,11 +204,10 @@ impl State for KeyedState {
     }
 
     async fn snapshot(&mut self) -> Result<Snapshot, StageError> {
-        self.spill().await?;
-        self.finish_upload().await?;
+        self.spill()?;
         self.next_run.epoch += 1;
         let runs = self.unopened.iter().chain(self.runs.iter().map(|(run, _)| run)).cloned().collect();
-        Ok(Snapshot { values: self.values.clone(), runs, watermark: None })
+        Ok(Snapshot { values: self.values.clone(), runs, table: self.table.snapshot()?, watermark: None })
     }
 }
 
@@ -219,6 +221,7 @@ mod tests {
     use weirline_model::{KEY_GROUPS, Share};
 
     use super::*;
+    use crate::{Checkpoint, JobStore};
 
     fn group_of(number: i64) -> KeyGroup {
         (number * 37 % KEY_GROUPS as i64) as KeyGroup
@@ -237,7 +240,8 @@ mod tests {
     }
 
     fn restore(store: &JobStore, snapshot: &Snapshot, threads: usize) -> Vec<KeyedState> {
-        let thread = |index| KeyedState::restore(store.clone(), 1, Share { index, threads }.key_groups(), snapshot);
+        let worker = WorkerState::restore(store.clone(), 1, 0..KEY_GROUPS as KeyGroup, &Checkpoint::default()).unwrap();
+        let thread = |index| worker.stage("Sum", Share { index, threads }.key_groups(), snapshot);
         (0..threads).map(thread).collect()
     }
 
@@ -259,6 +263,7 @@ mod tests {
                     }
                 }
                 next.extend(state.snapshot().await.unwrap());
+                state.worker.checkpoint().await.unwrap();
             }
             snapshot = next;
         }

@@ -4,12 +4,12 @@
 //! one, which takes the number that the previous attempt needs for its next commit. Clean-up frees old numbers again,
 //! so a write counts only once its writer has seen that no higher manifest exists.
 
-use std::collections::HashSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use uuid::Uuid;
 
+use crate::clean_up::Garbage;
 use crate::manifest::Manifest;
-use crate::run_file::{self, RunName};
 use crate::{Error, Job, JobStore};
 
 const FOLDER: &str = "manifests";
@@ -20,6 +20,7 @@ pub struct Ledger {
     store: JobStore,
     number: u64,
     manifest: Manifest,
+    garbage: Mutex<Garbage>,
 }
 
 impl Ledger {
@@ -40,7 +41,7 @@ impl Ledger {
         if store.create(&name(number), &manifest).await? {
             return Err(if is_last(&store, number).await? { Error::NoConditionalWrites } else { Error::Fenced });
         }
-        Ok(Self { store, number, manifest })
+        Ok(Self { store, number, manifest, garbage: Mutex::default() })
     }
 
     /// The fencing token. A later attempt has a greater one.
@@ -56,23 +57,28 @@ impl Ledger {
     pub async fn commit(&mut self, job: Job) -> Result<(), Error> {
         let manifest = Manifest { job, ..self.manifest.clone() };
         append(&self.store, self.number + 1, &manifest).await?;
+        self.garbage().note_commit(&self.job().checkpoint, &manifest.job.checkpoint);
         self.number += 1;
         self.manifest = manifest;
         Ok(())
     }
 
-    /// Deletes older manifests, and the runs that the last commit does not need. Those that this attempt wrote after
-    /// the barrier that ended `epoch`, and those of later attempts, may yet be committed, and stay.
+    /// Deletes older manifests, and the state that neither the last commit needs, nor one after the barrier that ended
+    /// `epoch` may need. At the job's end, that is `u64::MAX`.
     pub async fn clean_up(&self, epoch: u64) -> Result<(), Error> {
-        let stages = self.job().checkpoint.stages.values();
-        let needed: HashSet<_> = stages.flat_map(|stage| &stage.state.runs).map(|run| run.name.as_str()).collect();
-        let is_past =
-            |run: &str| RunName::parse(run).is_some_and(|run| (run.attempt, run.epoch) <= (self.attempt(), epoch));
+        let (store, plan) = (&self.store, self.garbage().plan(self.attempt(), epoch));
+        let (mut files, manifests) = futures::try_join!(plan.find(store, &self.job().checkpoint), numbers(store))?;
+        files.extend(manifests.into_iter().filter(|number| *number < self.number).map(name));
+        store.delete(files).await?;
+        if let Err(error) = plan.remove_unfinished_uploads(store).await {
+            tracing::warn!("unfinished files are left in the job's store: {error}");
+        }
+        self.garbage().note_done(&plan);
+        Ok(())
+    }
 
-        let (runs, manifests) = futures::try_join!(self.store.list(run_file::FOLDER), numbers(&self.store))?;
-        let runs = runs.iter().filter(|run| is_past(run) && !needed.contains(run.as_str()));
-        let manifests = manifests.into_iter().filter(|number| *number < self.number).map(name);
-        self.store.delete(runs.map(|run| run_file::path(run)).chain(manifests).collect()).await
+    fn garbage(&self) -> MutexGuard<'_, Garbage> {
+        self.garbage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -111,6 +117,7 @@ mod tests {
 
     use super::*;
     use crate::StageCheckpoint;
+    use crate::run_file::{self, RunName};
 
     fn store() -> JobStore {
         JobStore::new(Arc::new(InMemory::new()), "job".into())

@@ -1,11 +1,15 @@
 //! What a manifest holds. These are stored formats.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use weirline_control::Failure;
-use weirline_model::{Counts, Snapshot};
+use weirline_model::{Counts, KeyGroup, Snapshot};
+
+/// The folder of the files that a [`TableCheckpoint`] names.
+pub(crate) const TABLES: &str = "tables";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Manifest {
@@ -51,6 +55,28 @@ pub enum Progress {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub stages: BTreeMap<String, StageCheckpoint>,
+    /// One for each worker that has any rows in tables.
+    pub tables: Vec<TableCheckpoint>,
+}
+
+/// The tables of all stages, for the key groups of one worker.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableCheckpoint {
+    pub key_groups: Range<KeyGroup>,
+    /// The file that holds SlateDB's manifest.
+    pub manifest: String,
+    pub checksum: u64,
+    /// The SSTs of that manifest and those that the worker is still using, with their sizes.
+    pub files: BTreeMap<String, u64>,
+    /// The SSTs that the worker has given up since its last checkpoint.
+    pub obsolete: Vec<String>,
+}
+
+impl TableCheckpoint {
+    pub(crate) fn overlap(&self, groups: &Range<KeyGroup>) -> Option<Range<KeyGroup>> {
+        Some(self.key_groups.start.max(groups.start)..self.key_groups.end.min(groups.end))
+            .filter(|both| !both.is_empty())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,8 +86,9 @@ pub struct StageCheckpoint {
 }
 
 impl Checkpoint {
-    /// Adds another thread's part.
+    /// Adds the part of another thread or worker.
     pub fn extend(&mut self, other: Self) {
+        self.tables.extend(other.tables);
         for (name, part) in other.stages {
             let stage = self.stages.entry(name).or_default();
             stage.state.extend(part.state);
@@ -73,6 +100,11 @@ impl Checkpoint {
     pub fn without_state(&self) -> Self {
         let counts_of =
             |stage: &StageCheckpoint| StageCheckpoint { counts: stage.counts.clone(), ..Default::default() };
-        Self { stages: self.stages.iter().map(|(name, stage)| (name.clone(), counts_of(stage))).collect() }
+        let stages = self.stages.iter().map(|(name, stage)| (name.clone(), counts_of(stage))).collect();
+        Self { stages, tables: Vec::new() }
+    }
+
+    pub(crate) fn table_files(&self) -> impl Iterator<Item = &String> {
+        self.tables.iter().flat_map(|part| part.files.keys().chain([&part.manifest]))
     }
 }

@@ -1,9 +1,9 @@
 //! Run files: rows sorted by key group, so that any range of groups is one range of bytes. This is a stored format.
 //!
 //! A file starts with `KEY_GROUPS + 1` offsets, as little-endian `u64`. Between offset `g` and the next lie the rows
-//! of group `g`: nothing, or one batch as [`ipc`] encodes it, without its `key_group` column.
+//! of group `g`: nothing, or one batch as [`ipc`] encodes it, without its `key_group` column. The offsets, and each
+//! batch, are followed by their XXH3 hash as a little-endian `u64`.
 
-use std::fmt;
 use std::ops::Range;
 
 use arrow::array::{AsArray, RecordBatch};
@@ -15,11 +15,13 @@ use bytes::Bytes;
 use object_store::ObjectStoreExt;
 use uuid::Uuid;
 use weirline_model::{Batch, KEY_GROUPS, KeyGroup, ipc};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Error, JobStore};
 
 pub(crate) const FOLDER: &str = "runs";
-const INDEX_BYTES: usize = (KEY_GROUPS + 1) * size_of::<u64>();
+const CHECKSUM_BYTES: usize = size_of::<u64>();
+const INDEX_BYTES: usize = (KEY_GROUPS + 1) * size_of::<u64>() + CHECKSUM_BYTES;
 
 /// Says who wrote a run and when, from which clean-up can tell whether it may still be committed.
 #[derive(Clone, Copy, Debug)]
@@ -51,12 +53,8 @@ pub(crate) struct Index(Vec<u64>);
 impl Index {
     pub async fn read(store: &JobStore, name: &str) -> Result<Self, Error> {
         let bytes = read_range(store, name, 0..INDEX_BYTES as u64).await?;
-        let offsets: Vec<_> = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
-        if offsets[0] == INDEX_BYTES as u64 && offsets.is_sorted() {
-            Ok(Self(offsets))
-        } else {
-            Err(damaged(store, name, "its index is out of order"))
-        }
+        let offsets = &bytes[..verify(store, name, &bytes)?];
+        Ok(Self(offsets.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect()))
     }
 
     pub fn bytes_of(&self, groups: Range<KeyGroup>) -> Range<u64> {
@@ -86,11 +84,14 @@ pub(crate) fn encode(packed: &[RecordBatch], size: usize) -> Result<(Bytes, Inde
     let mut offsets = vec![INDEX_BYTES as u64];
     for rows in rows_by_group {
         if !rows.is_empty() {
+            let start = bytes.len();
             ipc::encode(&interleave_record_batch(&batches, &rows)?, &mut bytes)?;
+            bytes.extend(xxh3_64(&bytes[start..]).to_le_bytes());
         }
         offsets.push(bytes.len() as u64);
     }
-    bytes.splice(..INDEX_BYTES, offsets.iter().flat_map(|offset| offset.to_le_bytes()));
+    let index: Vec<_> = offsets.iter().flat_map(|offset| offset.to_le_bytes()).collect();
+    bytes[..INDEX_BYTES].copy_from_slice(&[&index[..], &xxh3_64(&index).to_le_bytes()].concat());
     Ok((bytes.into(), Index(offsets)))
 }
 
@@ -101,19 +102,25 @@ pub(crate) async fn read(store: JobStore, name: String, bounds: Vec<u64>) -> Res
     let sections = bounds.windows(2).filter(|section| section[0] < section[1]);
     sections
         .map(|section| bytes.slice_with_length((section[0] - start) as usize, (section[1] - section[0]) as usize))
-        .map(|section| ipc::decode(section).map_err(|error| damaged(&store, &name, error)))
+        .map(|section| {
+            let batch = section.slice_with_length(0, verify(&store, &name, &section)?);
+            ipc::decode(batch).map_err(|error| store.damaged(&path(&name), error))
+        })
         .collect()
 }
 
 async fn read_range(store: &JobStore, name: &str, range: Range<u64>) -> Result<Bytes, Error> {
     match store.objects.get_range(&store.path(&path(name)), range.clone()).await {
         Ok(bytes) if bytes.len() as u64 == range.end - range.start => Ok(bytes),
-        Ok(_) => Err(damaged(store, name, "it is cut short")),
-        Err(object_store::Error::NotFound { .. }) => Err(damaged(store, name, "it is missing")),
-        Err(error) => Err(error.into()),
+        Ok(_) => Err(store.damaged(&path(name), "it is cut short")),
+        Err(error) => Err(store.explain(&path(name), range.end, error).await),
     }
 }
 
-fn damaged(store: &JobStore, name: &str, cause: impl fmt::Display) -> Error {
-    Error::Damaged { path: store.path(&path(name)), cause: cause.to_string() }
+/// The length of a section without its checksum.
+fn verify(store: &JobStore, name: &str, section: &[u8]) -> Result<usize, Error> {
+    match section.split_last_chunk() {
+        Some((content, checksum)) if xxh3_64(content).to_le_bytes() == *checksum => Ok(content.len()),
+        _ => Err(store.damaged(&path(name), "it does not match its checksum")),
+    }
 }

@@ -1,14 +1,19 @@
-//! A prefix of an object store, and the JSON documents in it. Every document carries the version of its format.
+//! A prefix of an object store, and the JSON documents in it. Every document carries the version of its format,
+//! and a checksum of all that follows it.
 
+use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
-/// Covers documents and all that they refer to: run files, key groups and the values that stages store.
+/// Covers documents and all that they refer to: run files, tables, key groups and the values that stages store.
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(Debug, thiserror::Error)]
@@ -29,17 +34,33 @@ pub enum Error {
 pub struct JobStore {
     pub(crate) objects: Arc<dyn ObjectStore>,
     root: Path,
+    /// Where the root is on disk, if the store is local.
+    pub(crate) folder: Option<PathBuf>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Document<T> {
+#[derive(Deserialize)]
+struct Version {
     version: u32,
+}
+
+#[derive(Deserialize)]
+struct Document<T> {
+    checksum: u64,
     content: T,
+}
+
+/// What comes before a document's content. Only a closing brace comes after.
+fn heading(checksum: u64) -> String {
+    format!(r#"{{"version":{FORMAT_VERSION},"checksum":{checksum},"content":"#)
 }
 
 impl JobStore {
     pub fn new(objects: Arc<dyn ObjectStore>, root: Path) -> Self {
-        Self { objects, root }
+        Self { objects, root, folder: None }
+    }
+
+    pub fn in_folder(self, folder: Option<PathBuf>) -> Self {
+        Self { folder, ..self }
     }
 
     pub async fn put<T: Serialize>(&self, name: &str, content: &T) -> Result<(), Error> {
@@ -47,22 +68,45 @@ impl JobStore {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {
-        let path = self.path(name);
-        let bytes = match self.objects.get(&path).await {
-            Err(object_store::Error::NotFound { .. }) => return Ok(None),
-            found => found?.bytes().await?,
-        };
-        let damaged = |error: serde_json::Error| Error::Damaged { path: path.clone(), cause: error.to_string() };
-        let found = serde_json::from_slice::<Document<serde::de::IgnoredAny>>(&bytes).map_err(damaged)?.version;
+        let Some(bytes) = self.read(name).await? else { return Ok(None) };
+        let damaged = |error| self.damaged(name, error);
+        let found = serde_json::from_slice::<Version>(&bytes).map_err(damaged)?.version;
         if found > FORMAT_VERSION {
-            return Err(Error::NewerFormat { path, found });
+            return Err(Error::NewerFormat { path: self.path(name), found });
         }
-        Ok(Some(serde_json::from_slice::<Document<T>>(&bytes).map_err(damaged)?.content))
+        let Document { checksum, content } = serde_json::from_slice(&bytes).map_err(damaged)?;
+        match bytes.strip_prefix(heading(checksum).as_bytes()).and_then(|rest| rest.strip_suffix(b"}")) {
+            Some(text) if xxh3_64(text) == checksum => Ok(Some(content)),
+            _ => Err(self.damaged(name, "it does not match its checksum")),
+        }
     }
 
     /// For a document that a manifest refers to.
     pub async fn require<T: DeserializeOwned>(&self, name: &str) -> Result<T, Error> {
-        self.get(name).await?.ok_or_else(|| Error::Damaged { path: self.path(name), cause: "it is missing".into() })
+        self.get(name).await?.ok_or_else(|| self.damaged(name, "it is missing"))
+    }
+
+    pub(crate) async fn read(&self, name: &str) -> Result<Option<Bytes>, Error> {
+        match self.objects.get(&self.path(name)).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            found => Ok(Some(found?.bytes().await?)),
+        }
+    }
+
+    pub(crate) fn damaged(&self, name: &str, cause: impl fmt::Display) -> Error {
+        Error::Damaged { path: self.path(name), cause: cause.to_string() }
+    }
+
+    /// Tells damage from an outage, when a read failed of a file that must have at least `bytes`. Stores have no
+    /// error of its own for a range past the end.
+    pub(crate) async fn explain(&self, name: &str, bytes: u64, error: object_store::Error) -> Error {
+        if matches!(error, object_store::Error::NotFound { .. }) {
+            return self.damaged(name, "it is missing");
+        }
+        match self.objects.head(&self.path(name)).await {
+            Ok(file) if file.size < bytes => self.damaged(name, "it is cut short"),
+            _ => error.into(),
+        }
     }
 
     /// Returns whether the document was absent, and so was written.
@@ -96,8 +140,8 @@ impl JobStore {
     }
 
     async fn write<T: Serialize>(&self, name: &str, content: &T, mode: PutMode) -> Result<(), Error> {
-        let bytes = serde_json::to_vec(&Document { version: FORMAT_VERSION, content });
-        let bytes = bytes.map_err(|error| Error::Damaged { path: self.path(name), cause: error.to_string() })?;
+        let text = serde_json::to_vec(content).map_err(|error| self.damaged(name, error))?;
+        let bytes = [heading(xxh3_64(&text)).as_bytes(), &text, b"}"].concat();
         self.objects.put_opts(&self.path(name), bytes.into(), mode.into()).await?;
         Ok(())
     }
