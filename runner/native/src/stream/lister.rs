@@ -38,11 +38,13 @@ struct Watch {
     blocked: Blocked,
 }
 
+type Listing = Result<Vec<File>, Error>;
+
 enum Phase {
     /// The stream has only these files.
     Fixed(Arc<Input>),
     Starting(Box<Watch>),
-    Looking(Task<(Box<Watch>, Result<Vec<File>, Error>)>),
+    Looking(Task<(Box<Watch>, Listing)>),
     /// With the first thing that is wrong with the other files.
     Surveying(Box<Watch>, Task<Vec<Result<SplitFile, Error>>>, Option<String>),
     Done,
