@@ -25,8 +25,8 @@ class Run:
 
     def wait(self, probe, what):
         def check():
-            found = probe()
-            assert found or self.process.poll() is None, self.log.read_text()
+            was_running, found = self.process.poll() is None, probe()
+            assert found or was_running, self.log.read_text()
             return found
 
         return wait_until(check, what, every=0.02)
@@ -246,5 +246,7 @@ def test_a_bucket_is_watched_and_written_exactly_once_through_kills(weirline, s3
             run.wait(lambda: len(s3.keys("out/")) > before, "a staged or published file")  # noqa: B023
     with running(weirline, pipeline, 1, f"{s3.url}/state") as run:
         put(1)
-        run.wait(lambda: len(published()) >= len(expected) and not s3.keys("out/.weirline"), "all rows, and no staged files")
+        run.wait(
+            lambda: len(published()) >= len(expected) and not s3.keys("out/.weirline"), "all rows, and no staged files"
+        )
     assert bag(published()) == bag(expected)
