@@ -4,6 +4,7 @@
 //! This is a stored format. All work runs on threads of the Db's own, and compaction on yet others, so neither can hold
 //! up a dataflow thread or a heartbeat.
 
+mod cache;
 mod files;
 mod restore;
 mod settings;
@@ -104,7 +105,7 @@ impl Db {
                 let db = slatedb::Db::builder(ROOT, files)
                     .with_settings(tuning.db())
                     .with_sst_block_size(settings::BLOCK_SIZE)
-                    .with_db_cache(settings::cache(), 0)
+                    .with_db_cache(Arc::new(cache::new()), 0)
                     .with_compactor_builder(compactor);
                 db.build().await.map_err(failed)
             }

@@ -1,23 +1,20 @@
-//! How SlateDB is tuned. These numbers bound a worker's memory for tables, whatever their size.
+//! How SlateDB is tuned. With the cache's, these numbers bound a worker's memory for tables, whatever their size.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use slatedb::config::{
     CompactionWorkerOptions, CompactorOptions, GarbageCollectorDirectoryOptions, GarbageCollectorOptions, Settings,
     SizeTieredCompactionSchedulerOptions, SstBlockSize,
 };
-use slatedb::db_cache::moka::{MokaCache, MokaCacheOptions};
-use slatedb::db_cache::{DbCache, SplitCache};
 
 /// With smaller ones, the indexes of 10 GB would fill their cache.
 pub(super) const BLOCK_SIZE: SstBlockSize = SstBlockSize::Block16Kib;
-const BLOCK_CACHE_BYTES: u64 = 32 << 20;
-const FILTER_AND_INDEX_CACHE_BYTES: u64 = 96 << 20;
 /// One for the newest files, so that writes never wait for a long compaction, and two for older ones.
 const COMPACTIONS: usize = 3;
 /// The client of the store has retries of its own. Without a limit, an outage would never be reported.
 const RETRIES: Option<u32> = Some(1);
+/// SlateDB takes a write for a lost race if it is collected before its writer has looked again.
+const METADATA_AGE: Duration = Duration::from_secs(5);
 
 /// What tests make small, so that a little data goes through every level.
 #[derive(Clone, Copy, Debug)]
@@ -37,11 +34,9 @@ impl Default for Tuning {
 
 impl Tuning {
     pub(super) fn db(self) -> Settings {
-        let collect = Some(GarbageCollectorDirectoryOptions {
-            interval: Some(self.poll * 10),
-            min_age: self.poll * 10,
-            dry_run: false,
-        });
+        let collect = |min_age| {
+            Some(GarbageCollectorDirectoryOptions { interval: Some(self.poll * 10), min_age, dry_run: false })
+        };
         Settings {
             wal_enabled: false,
             flush_interval: None,
@@ -55,9 +50,9 @@ impl Tuning {
             l0_max_ssts_per_key: 48,
             compactor_options: None,
             garbage_collector_options: Some(GarbageCollectorOptions {
-                manifest_options: collect,
-                compacted_options: collect,
-                compactions_options: collect,
+                manifest_options: collect(METADATA_AGE),
+                compacted_options: collect(self.poll),
+                compactions_options: collect(METADATA_AGE),
                 wal_options: None,
                 wal_fence_options: None,
                 detach_options: None,
@@ -94,13 +89,4 @@ impl Tuning {
             ..CompactorOptions::default()
         }
     }
-}
-
-pub(super) fn cache() -> Arc<dyn DbCache> {
-    let of = |max_capacity| -> Option<Arc<dyn DbCache>> {
-        Some(Arc::new(MokaCache::new_with_opts(MokaCacheOptions { max_capacity, ..MokaCacheOptions::default() })))
-    };
-    Arc::new(
-        SplitCache::new().with_block_cache(of(BLOCK_CACHE_BYTES)).with_meta_cache(of(FILTER_AND_INDEX_CACHE_BYTES)),
-    )
 }
