@@ -51,8 +51,13 @@ pub fn render(source: &PipelineSource, parameters: &BTreeMap<String, String>) ->
 impl StagedPipeline {
     pub async fn discover(text: String, mode: Mode) -> Result<Self, Fault> {
         let pipeline = Pipeline::parse(&text, mode)?;
+        let pipeline = &pipeline;
         let discoveries = pipeline.reads().into_iter().map(|(step, line, spec)| async move {
-            match weirline_files::discover(spec).await {
+            let found = match pipeline.watches(step) {
+                true => weirline_files::discover_watched(spec).await,
+                false => weirline_files::discover(spec).await,
+            };
+            match found {
                 Ok(input) => Ok((step.to_owned(), Arc::new(input))),
                 Err(error) => {
                     Err(Fault { transient: error.transient, ..invalid(Some(step), Some(line), &error.message) })

@@ -30,7 +30,7 @@ use serde_json::json;
 use weirline_control::Mode;
 use weirline_files::{Input, ReadSpec};
 
-pub use crate::beam::{from_beam, needs};
+pub use crate::beam::{expand, from_beam, needs};
 use crate::document::Providers;
 pub use crate::error::Error;
 use crate::foreign::Expansion;
@@ -84,6 +84,12 @@ impl Pipeline {
             _ => None,
         });
         reads.collect()
+    }
+
+    /// Whether one of [`Self::reads`] looks for new files as it runs.
+    pub fn watches(&self, name: &str) -> bool {
+        let is_watch = |spec: &Spec| matches!(spec, Spec::Read { watch_interval: Some(_), .. });
+        self.steps.iter().any(|step| step.name == name && is_watch(&step.spec))
     }
 
     /// `inputs` has what was found for each of [`Self::reads`], under the step's full name.
