@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::{Array, BinaryArray};
+use async_trait::async_trait;
 use tokio::time::{Instant, sleep_until};
 use weirline_model::StageError;
 use weirline_plan::{SdkStage, StageKind, TimerFamily};
@@ -33,10 +34,11 @@ pub(crate) struct Input {
 }
 
 /// The runner's side of a bundle's state.
+#[async_trait(?Send)]
 pub(crate) trait StateServer {
     fn cache_tokens(&self) -> Vec<CacheToken>;
 
-    fn serve(
+    async fn serve(
         &mut self,
         key: state_key::Type,
         request: state_request::Request,
@@ -59,10 +61,14 @@ pub(crate) struct Completed {
     pub to_finalize: Option<(Arc<Harness>, String)>,
 }
 
-pub(crate) struct Failure {
-    pub message: String,
-    /// The transform that logged an error, if any did.
-    pub blamed: Option<String>,
+pub(crate) enum Failure {
+    Sdk {
+        message: String,
+        /// The transform that logged an error, if any did.
+        blamed: Option<String>,
+    },
+    /// A state request could not be served. The state may be half fetched, so the bundle is not tried again on it.
+    Runner(StageError),
 }
 
 pub(crate) fn timer_families(stage: &SdkStage) -> (&str, &[TimerFamily]) {
@@ -112,9 +118,12 @@ pub(crate) async fn run(
             }
         };
         match message {
-            None => return Err(Failure { message: harness.cause_of_death().await, blamed }),
+            None => return Err(Failure::Sdk { message: harness.cause_of_death().await, blamed }),
             Some(Message::Blame(transform)) => blamed = blamed.or(Some(transform)),
-            Some(Message::State(request, replies)) => drop(replies.send(serve(state, *request))),
+            Some(Message::State(request, replies)) => match serve(state, *request).await {
+                Ok(response) => drop(replies.send(response)),
+                Err(error) => return Err(Failure::Runner(error)),
+            },
             Some(Message::Data(data)) => {
                 if let Some(sink) = stage.sinks.iter().position(|sink| *sink == data.transform_id) {
                     done.outputs[sink].extend_from_slice(&data.data);
@@ -130,7 +139,7 @@ pub(crate) async fn run(
             Some(Message::Response(response)) if response.instruction_id == instruction.id() => {
                 let Some(Response::ProcessBundle(result)) = response.response.filter(|_| response.error.is_empty())
                 else {
-                    return Err(Failure { message: response.error, blamed });
+                    return Err(Failure::Sdk { message: response.error, blamed });
                 };
                 let ProcessBundleResponse { residual_roots, monitoring_infos, requires_finalization, .. } = result;
                 done.residuals.extend(residual_roots);
@@ -191,11 +200,9 @@ fn ask_to_stop(instruction: &mut Instruction, stage: &SdkStage, elements: usize)
     instruction.follow_up(Request::ProcessBundleSplit(ProcessBundleSplitRequest { instruction_id, desired_splits }));
 }
 
-fn serve(state: &mut dyn StateServer, request: StateRequest) -> StateResponse {
-    let served = match (request.state_key.and_then(|key| key.r#type), request.request) {
-        (Some(key), Some(request)) => state.serve(key, request).map_err(|error| error.message),
-        _ => Err("the state request is incomplete".into()),
+async fn serve(state: &mut dyn StateServer, request: StateRequest) -> Result<StateResponse, StageError> {
+    let (Some(key), Some(asked)) = (request.state_key.and_then(|key| key.r#type), request.request) else {
+        return Err(StageError::permanent("the SDK sent an incomplete state request"));
     };
-    let (response, error) = served.map_or_else(|error| (None, error), |response| (Some(response), String::new()));
-    StateResponse { id: request.id, response, error, ..Default::default() }
+    Ok(StateResponse { id: request.id, response: Some(state.serve(key, asked).await?), ..Default::default() })
 }

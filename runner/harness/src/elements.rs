@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, UInt16Array};
+use arrow::array::{Array, AsArray, BinaryArray, RecordBatch, UInt16Array};
 use arrow::buffer::{Buffer, OffsetBuffer};
 use arrow::compute::concat;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use itertools::Itertools;
 use weirline_model::coder::{Coder, Header};
-use weirline_model::{Batch, KeyGroup, StageError, State, Timestamp, key_groups};
+use weirline_model::{Batch, KeyGroup, StageError, Timestamp, key_group_of};
 use weirline_plan::{ENCODED_FIELD, Encoding};
 
 pub(crate) const BATCH_ELEMENTS: usize = 8192;
@@ -58,7 +58,7 @@ pub(crate) fn split(stream: Vec<u8>, encoding: &Encoding) -> Result<Vec<Batch>, 
 }
 
 fn too_large() -> StageError {
-    StageError::permanent("an element, or all the values of one key, take over 2 GiB. Use a Combine, or a finer key.")
+    StageError::permanent("an element takes over 2 GiB. Split it into several.")
 }
 
 /// The earliest timestamp. A windowed value starts with it, big-endian and offset so that bytes sort as times do.
@@ -87,39 +87,10 @@ pub(crate) fn keyed<'a>(mut value: &'a [u8], encoding: &Encoding) -> Result<Keye
     Ok(Keyed { header, key: key_coder(encoding)?.take(&mut value)?, value })
 }
 
-pub(crate) fn groups_of_keys(keys: BinaryArray) -> Result<UInt16Array, StageError> {
-    let count = keys.len();
-    Ok(key_groups(&[Arc::new(keys)], count)?)
-}
-
-/// Gathers the state of many keys into batches for their bags. A stored row is a key and its state.
-#[derive(Default)]
-pub(crate) struct SavedKeys {
-    parts: Vec<(Vec<u8>, Vec<u8>)>,
-}
-
-impl SavedKeys {
-    pub fn push(&mut self, key: &[u8], state: Vec<u8>) {
-        self.parts.push((key.to_vec(), state));
-    }
-
-    pub async fn replace_bags(self, state: &mut dyn State) -> Result<(), StageError> {
-        state.clear_bags();
-        for part in self.parts.chunks(BATCH_ELEMENTS / 8) {
-            if part.iter().map(|(key, state)| key.len() + state.len()).sum::<usize>() > i32::MAX as usize {
-                return Err(too_large());
-            }
-            let keys = BinaryArray::from_iter_values(part.iter().map(|(key, _)| key));
-            let states: ArrayRef = Arc::new(BinaryArray::from_iter_values(part.iter().map(|(_, state)| state)));
-            let rows = RecordBatch::try_from_iter([("key", Arc::new(keys.clone()) as ArrayRef), ("state", states)])?;
-            state.append(Batch { key_groups: Some(groups_of_keys(keys)?), ..Batch::new(rows) }).await?;
-        }
-        Ok(())
-    }
-
-    pub fn rows(batch: &Batch) -> impl Iterator<Item = (&[u8], &[u8])> {
-        values(of(batch)).zip(values(batch.rows.column(1).as_binary()))
-    }
+/// Gives each element the key group of its key.
+pub(crate) fn by_key(batch: Batch, encoding: &Encoding) -> Result<Batch, StageError> {
+    let groups = values(of(&batch)).map(|value| keyed(value, encoding).map(|element| key_group_of(element.key)));
+    Ok(Batch { key_groups: Some(groups.collect::<Result<Vec<_>, _>>()?.into()), ..batch })
 }
 
 /// Joins the many small batches that bags give, one for each key group.

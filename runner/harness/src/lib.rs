@@ -4,8 +4,10 @@
 
 mod api;
 mod bundle;
+mod cells;
 mod elements;
 mod harness;
+mod late;
 mod lower;
 mod metrics;
 mod paging;
@@ -13,8 +15,8 @@ mod processing_time;
 mod processor;
 mod services;
 mod side_input;
+mod spool;
 mod stages;
-mod timers;
 mod user_state;
 
 pub use api::{FnApi, Launcher, Running};

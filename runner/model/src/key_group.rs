@@ -44,6 +44,12 @@ pub fn key_groups(fields: &[ArrayRef], rows: usize) -> Result<UInt16Array> {
     Ok(UInt16Array::from_iter_values(hashes.into_iter().map(|hash| (hash % KEY_GROUPS as u64) as KeyGroup)))
 }
 
+/// The key group of a key whose only field is these bytes.
+#[inline]
+pub fn key_group_of(key: &[u8]) -> KeyGroup {
+    (chain(0, xxh3_64(key)) % KEY_GROUPS as u64) as KeyGroup
+}
+
 fn chain(hash: u64, next: u64) -> u64 {
     xxh3_64_with_seed(&next.to_le_bytes(), hash)
 }

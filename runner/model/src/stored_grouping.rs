@@ -6,14 +6,14 @@
 use bytes::Bytes;
 
 use crate::grouping::{Chunk, Shrunk};
-use crate::{Grouping, Paged, Pane, Snapshot, StageError, State, Times, Timestamp, Window};
+use crate::{Grouping, Paged, Pane, Snapshot, StageError, State, Table, Times, Timestamp, Window};
 
 const CACHE_BYTES: usize = 64 << 20;
 /// The size at which a group's values become a chunk. A checkpoint writes the values of a changed key again, and a
 /// fetch reads those of thousands of keys at once.
-const CHUNK_BYTES: usize = 256 << 10;
-const CHUNK_BYTES_AT_SNAPSHOT: usize = 16 << 10;
-const CHUNK_BYTES_AT_EVICTION: usize = 1 << 10;
+pub const CHUNK_BYTES: usize = 256 << 10;
+pub const CHUNK_BYTES_AT_SNAPSHOT: usize = 16 << 10;
+pub const CHUNK_BYTES_AT_EVICTION: usize = 1 << 10;
 
 /// Replaces the values of a group with a single one that stands for them all.
 pub type Fold = Box<dyn Fn(&[u8]) -> Result<Vec<u8>, StageError>>;
@@ -35,6 +35,11 @@ impl StoredGrouping {
 
     pub fn with_cache_bytes(self, cache_bytes: usize) -> Self {
         Self { cache_bytes, ..self }
+    }
+
+    /// Its bags are left to the stage.
+    pub fn state(&mut self) -> &mut dyn State {
+        self.keys.state()
     }
 
     /// Comes before the keys' elements are added.
@@ -91,9 +96,7 @@ impl StoredGrouping {
 
     /// Each chunk holds whole values.
     pub async fn read(&mut self, chunks: &[Chunk]) -> Result<Vec<Bytes>, StageError> {
-        let names: Vec<_> = chunks.iter().map(row_name).collect();
-        let found = self.keys.state().table().get(&names).await?;
-        found.into_iter().collect::<Option<_>>().ok_or_else(|| StageError::damaged("some values of a key are missing"))
+        Chunk::read(self.keys.state().table(), chunks).await
     }
 
     pub async fn snapshot(&mut self) -> Result<Snapshot, StageError> {
@@ -106,20 +109,34 @@ impl StoredGrouping {
 
     fn shrink(&mut self, everywhere: bool, chunk_bytes: usize) -> Result<(), StageError> {
         let (grouping, table, mut fresh_id) = self.keys.split_for_writing();
-        grouping.take_freed().iter().for_each(|chunk| table.delete(row_name(chunk)));
+        grouping.take_freed().iter().for_each(|chunk| chunk.delete(table));
         grouping.shrink(everywhere, |key, values| match &self.fold {
             Some(fold) => fold(values).map(Shrunk::Folded),
             None if values.len() < chunk_bytes => Ok(Shrunk::Kept),
-            None => {
-                let chunk = Chunk { id: fresh_id(key), bytes: values.len() };
-                table.put(row_name(&chunk), Bytes::copy_from_slice(values));
-                Ok(Shrunk::Moved(chunk))
-            }
+            None => Ok(Shrunk::Moved(Chunk::write(table, fresh_id(key), values))),
         })
     }
 }
 
-fn row_name(chunk: &Chunk) -> Vec<u8> {
-    let id = chunk.id.to_be_bytes();
-    [&id[..2], b"v", &id[2..]].concat()
+impl Chunk {
+    /// The `id` is one that [`Paged::split_for_writing`] gave.
+    pub fn write(table: &mut dyn Table, id: u64, values: &[u8]) -> Self {
+        let chunk = Self { id, bytes: values.len() };
+        table.put(chunk.row_name(), Bytes::copy_from_slice(values));
+        chunk
+    }
+
+    pub async fn read(table: &dyn Table, chunks: &[Self]) -> Result<Vec<Bytes>, StageError> {
+        let found = table.get(&chunks.iter().map(Self::row_name).collect::<Vec<_>>()).await?;
+        found.into_iter().collect::<Option<_>>().ok_or_else(|| StageError::damaged("some values of a key are missing"))
+    }
+
+    pub fn delete(&self, table: &mut dyn Table) {
+        table.delete(self.row_name());
+    }
+
+    fn row_name(&self) -> Vec<u8> {
+        let id = self.id.to_be_bytes();
+        [&id[..2], b"v", &id[2..]].concat()
+    }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use weirline_model::coder::{Coder, WindowCoder};
 use weirline_model::{Timestamp, WindowingStrategy};
 use weirline_proto::fn_api::ProcessBundleDescriptor;
@@ -33,12 +34,45 @@ pub enum Portable {
     },
     /// Spreads its input over all threads, and lets it go on only once a checkpoint holds it.
     Reshuffle,
+    /// The same for a `Kv`, but the elements of a key stay together and in order.
+    ReshuffleByKey,
     /// The step's first input is the main one, and the others are the stage's side inputs, in order.
     Sdk(Arc<SdkStage>),
     /// From native rows to elements that are each the bytes of one row, in Beam's row coder.
     ToSdk,
     /// The reverse.
     FromSdk,
+    /// From records in [`crate::KafkaFormat::Record`] to elements.
+    FromKafka(KafkaElements),
+    /// The reverse.
+    ToKafka(KafkaElements),
+}
+
+/// What Kafka's records are to an SDK.
+#[derive(Clone, Debug)]
+pub enum KafkaElements {
+    Pairs {
+        key: KafkaPart,
+        value: KafkaPart,
+    },
+    /// Length-prefixed, in Beam's row coder.
+    Rows(arrow::datatypes::Fields),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct KafkaPart {
+    pub serde: KafkaSerde,
+    /// Whether its coder is Beam's nullable one.
+    pub is_nullable: bool,
+}
+
+/// A serializer of Kafka's Java client, or its deserializer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KafkaSerde {
+    Bytes,
+    String,
+    Long,
+    Integer,
 }
 
 #[derive(Clone, Debug)]
@@ -64,6 +98,8 @@ pub struct SdkStage {
     pub sinks: Vec<String>,
     pub side_inputs: Vec<SideInput>,
     pub kind: StageKind,
+    /// Whether it is plain and has no side inputs, and the values of each group in its input may be left in state.
+    pub reads_state_backed_iterables: bool,
     /// The user's name for each transform, by its id. A failure is put down to one of these.
     pub step_names: BTreeMap<String, String>,
     /// How many bundles of this stage one worker may run at a time.
@@ -89,7 +125,7 @@ pub struct TimerFamily {
     pub domain: TimeDomain,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum TimeDomain {
     Event,
     Processing,

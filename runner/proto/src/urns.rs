@@ -40,6 +40,7 @@ pub mod coder {
     pub const DOUBLE: &str = "beam:coder:double:v1";
     pub const KV: &str = "beam:coder:kv:v1";
     pub const ITERABLE: &str = "beam:coder:iterable:v1";
+    pub const STATE_BACKED_ITERABLE: &str = "beam:coder:state_backed_iterable:v1";
     pub const NULLABLE: &str = "beam:coder:nullable:v1";
     pub const SHARDED_KEY: &str = "beam:coder:sharded_key:v1";
     pub const LENGTH_PREFIX: &str = "beam:coder:length_prefix:v1";

@@ -1,47 +1,62 @@
 //! GroupByKey, after the exchange.
 //!
-//! Bounded input waits in bags, which may outgrow memory, and is grouped a few key groups at a time once a
-//! committed checkpoint holds all of it. Beam's `WriteToFiles` counts on that when it renames a group's files.
-//! Unbounded input is grouped in memory as it comes, and all of that is stored at each barrier.
+//! Bounded input waits in bags, and is grouped a few key groups at a time once a committed checkpoint holds all of it.
+//! Unbounded input is grouped as it comes, and its panes wait until they are [`Stable`]. Beam's `WriteToFiles` counts
+//! on both when it renames a group's files. Neither needs a key, or a key group, to fit in memory.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::TryStreamExt;
-use weirline_model::coder::Header;
-use weirline_model::{Batch, Grouping, Now, Output, Resident, Snapshot, Stage, StageError, State, Times, Timestamp};
+use futures::{StreamExt, TryStreamExt, stream};
+use weirline_model::{
+    Batch, Batches, Grouping, Now, Output, Snapshot, Stage, StageError, State, StoredGrouping, Times, Timestamp,
+    Trigger, WindowingStrategy, key_group_of,
+};
 use weirline_plan::Encoding;
 
 use super::merge_windows;
-use crate::elements::{self, SavedKeys};
+use super::panes::{FIRING_BYTES, LARGE_BYTES, Panes};
+use super::stable::Stable;
+use crate::elements::{self, Keyed};
+use crate::late::Late;
 use crate::processing_time::ProcessingTime;
 use crate::processor::Processor;
 
-const FIRING_BYTES: usize = 2 << 20;
+/// The key group before each key of a [`StoredGrouping`].
+const PREFIX: usize = 2;
+const LATE_PORT: usize = 1;
 
 /// What both kinds need.
 pub(crate) struct Grouper {
     pub input: Arc<Encoding>,
     pub output: Arc<Encoding>,
     pub merge_windows: Option<Processor>,
+    /// Whether all the steps after it can read a spooled pane.
+    pub may_spool: bool,
 }
 
 impl Grouper {
-    fn new_grouping(&self) -> Grouping {
-        Grouping::new(self.input.strategy.clone(), self.input.window)
-    }
-
-    /// Returns how many were dropped as too late.
-    fn add(&self, grouping: &mut Grouping, batch: &Batch, now: Times) -> Result<usize, StageError> {
-        let mut dropped = 0;
-        for value in elements::values(elements::of(batch)) {
-            let element = elements::keyed(value, &self.input)?;
-            for window in element.header.windows {
-                dropped +=
-                    usize::from(!grouping.add(element.key, window, element.header.timestamp, element.value, now));
+    /// Returns the elements that are too late.
+    async fn add(&self, grouping: &mut StoredGrouping, batch: &Batch, now: Times) -> Result<Late, StageError> {
+        let keyed = || elements::values(elements::of(batch)).map(|value| elements::keyed(value, &self.input));
+        let prefixed = |key: &[u8], mut name: Vec<u8>| {
+            name.clear();
+            name.extend(key_group_of(key).to_be_bytes());
+            name.extend_from_slice(key);
+            name
+        };
+        grouping.fetch(keyed().flatten().map(|element| prefixed(element.key, Vec::new()))).await?;
+        let (mut late, mut name) = (Late::default(), Vec::new());
+        for element in keyed() {
+            let Keyed { header, key, value } = element?;
+            name = prefixed(key, name);
+            for window in header.windows {
+                if !grouping.add(&name, window.clone(), header.timestamp, value, now) {
+                    late.push(header.timestamp, &window, Some(key), value);
+                }
             }
         }
-        Ok(dropped)
+        Ok(late)
     }
 
     async fn merge(&self, grouping: &mut Grouping, now: Times) -> Result<(), StageError> {
@@ -51,134 +66,190 @@ impl Grouper {
         }
     }
 
-    fn fire(&self, grouping: &mut Grouping, now: Times, bytes: usize, output: &mut Output) -> Result<(), StageError> {
-        let mut stream = Vec::new();
-        grouping.fire(now, |pane| {
-            Header::single(pane.timestamp, pane.window.clone(), pane.info).encode(&mut stream);
-            stream.extend(pane.key);
-            stream.extend((pane.count as u32).to_be_bytes());
-            stream.extend(pane.values);
-            stream.len() < bytes
-        });
-        elements::split(stream, &self.output)?.into_iter().for_each(|batch| output.emit(0, batch));
-        Ok(())
+    /// Gives the batches of ordinary panes, and that of a spooled one.
+    async fn fire(&self, grouping: &mut StoredGrouping, now: Times) -> Result<(Vec<Batch>, Option<Batch>), StageError> {
+        let mut panes = Panes::default();
+        grouping.fire(now, |pane| panes.push(&pane.key[PREFIX..], &pane, self.may_spool)).await?;
+        panes.finish(grouping, &self.output).await
     }
 }
 
 pub(crate) struct BoundedGroupByKey {
     grouper: Grouper,
-    state: Box<dyn State>,
-    barriers: u64,
+    /// It has the bags, and what is left of one that was too large for memory.
+    stored: StoredGrouping,
+    has_bags: bool,
     /// Once the input has ended, the number of commits that it needs.
     needs: Option<u64>,
 }
 
+const BEFORE: Times = Times { watermark: Timestamp::MIN, processing: Timestamp(0) };
+const AFTER: Times = Times { watermark: Timestamp::MAX, ..BEFORE };
+
+/// A window has one pane, whatever its trigger.
+fn untriggered(input: &Encoding) -> Grouping {
+    Grouping::new(WindowingStrategy { trigger: Trigger::Never, ..input.strategy.clone() }, input.window)
+}
+
 impl BoundedGroupByKey {
-    pub fn new(grouper: Grouper, state: Box<dyn State>) -> Self {
-        Self { grouper, state, barriers: 0, needs: None }
+    pub fn new(grouper: Grouper, state: Box<dyn State>) -> Result<Self, StageError> {
+        let (has_bags, grouping) = (!state.bags_are_empty(), untriggered(&grouper.input));
+        Ok(Self { grouper, stored: StoredGrouping::new(grouping, None, state)?, has_bags, needs: None })
+    }
+
+    fn has_input(&self) -> bool {
+        self.has_bags || self.stored.is_due(AFTER)
+    }
+
+    async fn group_in_memory(&mut self, batches: Vec<Batch>, output: &mut Output) -> Result<(), StageError> {
+        let (mut grouping, mut panes) = (untriggered(&self.grouper.input), Panes::default());
+        for batch in batches {
+            for value in elements::values(elements::of(&batch)) {
+                let Keyed { header, key, value } = elements::keyed(value, &self.grouper.input)?;
+                for window in header.windows {
+                    grouping.add(key, window, header.timestamp, value, BEFORE);
+                }
+            }
+        }
+        self.grouper.merge(&mut grouping, BEFORE).await?;
+        grouping.fire(AFTER, |pane| {
+            panes.push(pane.key, &pane, false);
+            true
+        });
+        panes.finish(&mut self.stored, &self.grouper.output).await?.0.into_iter().for_each(|it| output.emit(0, it));
+        Ok(())
+    }
+
+    async fn group_in_table(&mut self, mut batches: Batches) -> Result<(), StageError> {
+        while let Some(batch) = batches.try_next().await? {
+            // A bag may give many megabytes at once.
+            for start in (0..batch.len()).step_by(elements::BATCH_ELEMENTS) {
+                let part = batch.slice(start, elements::BATCH_ELEMENTS.min(batch.len() - start))?;
+                self.grouper.add(&mut self.stored, &part, BEFORE).await?;
+                while self.stored.make_room().await? {
+                    self.grouper.merge(self.stored.resident(), BEFORE).await?;
+                    self.stored.fire(BEFORE, |_| true).await?;
+                }
+            }
+        }
+        self.grouper.merge(self.stored.resident(), BEFORE).await
     }
 }
 
 #[async_trait(?Send)]
 impl Stage for BoundedGroupByKey {
     async fn process(&mut self, batch: Batch, _: Now, _: &mut Output) -> Result<(), StageError> {
-        self.state.append(batch).await
+        self.has_bags = true;
+        self.stored.state().append(batch).await
     }
 
     fn hold(&self) -> Timestamp {
-        if self.state.bags_are_empty() { Timestamp::MAX } else { Timestamp::MIN }
+        if self.has_input() { Timestamp::MIN } else { Timestamp::MAX }
     }
 
     fn is_ready(&self, now: Now) -> bool {
         let has_work = self.needs.is_none_or(|needs| needs <= now.committed);
-        now.watermark > Timestamp::END_OF_GLOBAL_WINDOW && has_work && !self.state.bags_are_empty()
+        now.watermark > Timestamp::END_OF_GLOBAL_WINDOW && has_work && self.has_input()
     }
 
-    fn wants_checkpoint(&self, _: Now) -> bool {
-        self.needs > Some(self.barriers)
+    fn wants_checkpoint(&self, now: Now) -> bool {
+        self.needs > Some(now.epoch)
     }
 
     async fn produce(&mut self, now: Now, output: &mut Output) -> Result<(), StageError> {
-        // A job in lockstep never resumes, and so does not wait.
-        if self.needs.is_none() && now.step.is_none() {
-            self.needs = Some(self.barriers + 1);
+        if *self.needs.get_or_insert(now.next_commit()) > now.committed {
             return Ok(());
         }
-        let before = Times { watermark: Timestamp::MIN, processing: Timestamp(0) };
-        let mut grouping = self.grouper.new_grouping();
-        let mut batches = self.state.take_bags(FIRING_BYTES).await?;
-        while let Some(batch) = batches.try_next().await? {
-            self.grouper.add(&mut grouping, &batch, before)?;
+        if self.stored.is_due(AFTER) {
+            let (batches, spooled) = self.grouper.fire(&mut self.stored, AFTER).await?;
+            batches.into_iter().chain(spooled).for_each(|batch| output.emit(0, batch));
+            return Ok(());
         }
-        self.grouper.merge(&mut grouping, before).await?;
-        self.grouper.fire(&mut grouping, Times { watermark: Timestamp::MAX, ..before }, usize::MAX, output)
+        let (mut batches, mut taken, mut bytes) = (self.stored.state().take_bags(FIRING_BYTES).await?, Vec::new(), 0);
+        self.has_bags = !self.stored.state().bags_are_empty();
+        while let Some(batch) = batches.try_next().await? {
+            bytes += elements::bytes(elements::of(&batch)).len();
+            taken.push(batch);
+            if bytes > LARGE_BYTES {
+                return self.group_in_table(stream::iter(taken).map(Ok).chain(batches).boxed()).await;
+            }
+        }
+        self.group_in_memory(taken, output).await
     }
 
     async fn checkpoint(&mut self, _: &mut Output) -> Result<Snapshot, StageError> {
-        self.barriers += 1;
-        self.state.snapshot().await
+        self.stored.snapshot().await
     }
 }
 
 pub(crate) struct GroupByKey {
-    step: String,
     grouper: Grouper,
-    grouping: Grouping,
+    grouping: StoredGrouping,
+    /// Without it, panes go on at once.
+    waiting: Option<Stable>,
     clock: ProcessingTime,
-    state: Box<dyn State>,
-    is_restored: bool,
-    has_changed: bool,
 }
 
 impl GroupByKey {
-    pub fn new(step: String, grouper: Grouper, clock: ProcessingTime, state: Box<dyn State>) -> Self {
-        let (grouping, is_restored) = (grouper.new_grouping(), state.bags_are_empty());
-        Self { step, grouper, grouping, clock, state, is_restored, has_changed: false }
+    pub fn new(
+        grouper: Grouper,
+        is_stable: bool,
+        clock: ProcessingTime,
+        state: Box<dyn State>,
+    ) -> Result<Self, StageError> {
+        let grouping = Grouping::new(grouper.input.strategy.clone(), grouper.input.window);
+        let waiting = is_stable.then(|| Stable::new(&*state));
+        Ok(Self { grouper, grouping: StoredGrouping::new(grouping, None, state)?, waiting, clock })
     }
 
-    async fn restore(&mut self) -> Result<(), StageError> {
-        if !std::mem::replace(&mut self.is_restored, true) {
-            let mut batches = self.state.read_restored().await?;
-            while let Some(batch) = batches.try_next().await? {
-                SavedKeys::rows(&batch).try_for_each(|(key, state)| self.grouping.load(key, state))?;
+    async fn fire(&mut self, now: Now, output: &mut Output) -> Result<(), StageError> {
+        let (batches, spooled) = self.grouper.fire(&mut self.grouping, self.clock.times(now)).await?;
+        for batch in batches {
+            match &mut self.waiting {
+                Some(waiting) => {
+                    let batch = elements::by_key(batch, &self.grouper.output)?;
+                    waiting.push(batch, now, self.grouping.state(), output).await?;
+                }
+                None => output.emit(0, batch),
             }
         }
-        self.has_changed = true;
+        spooled.into_iter().for_each(|batch| output.emit(0, batch));
         Ok(())
     }
 }
 
 #[async_trait(?Send)]
 impl Stage for GroupByKey {
-    async fn process(&mut self, batch: Batch, now: Now, _: &mut Output) -> Result<(), StageError> {
-        self.restore().await?;
-        let now = self.clock.times(now);
-        let dropped = self.grouper.add(&mut self.grouping, &batch, now)?;
-        if dropped > 0 {
-            tracing::warn!(step = self.step, dropped, "elements came after their window's allowed lateness");
+    async fn process(&mut self, batch: Batch, now: Now, output: &mut Output) -> Result<(), StageError> {
+        let times = self.clock.times(now);
+        self.grouper.add(&mut self.grouping, &batch, times).await?.emit(LATE_PORT, output)?;
+        self.grouper.merge(self.grouping.resident(), times).await?;
+        while self.grouping.make_room().await? {
+            self.fire(now, output).await?;
         }
-        self.grouper.merge(&mut self.grouping, now).await
+        Ok(())
     }
 
     fn hold(&self) -> Timestamp {
-        if self.is_restored { self.grouping.hold() } else { Timestamp::MIN }
+        self.waiting.iter().map(Stable::hold).fold(self.grouping.hold(), Timestamp::min)
     }
 
     fn is_ready(&self, now: Now) -> bool {
-        !self.is_restored || self.grouping.is_due(self.clock.times(now))
+        self.waiting.as_ref().is_some_and(|it| it.is_ready(now)) || self.grouping.is_due(self.clock.times(now))
+    }
+
+    fn wants_checkpoint(&self, now: Now) -> bool {
+        self.waiting.as_ref().is_some_and(|waiting| waiting.wants_checkpoint(now))
     }
 
     async fn produce(&mut self, now: Now, output: &mut Output) -> Result<(), StageError> {
-        self.restore().await?;
-        self.grouper.fire(&mut self.grouping, self.clock.times(now), FIRING_BYTES, output)
+        match self.waiting.as_mut().filter(|waiting| waiting.is_ready(now)) {
+            Some(waiting) => waiting.release(self.grouping.state(), output).await,
+            None => self.fire(now, output).await,
+        }
     }
 
     async fn checkpoint(&mut self, _: &mut Output) -> Result<Snapshot, StageError> {
-        if std::mem::take(&mut self.has_changed) {
-            let mut saved = SavedKeys::default();
-            self.grouping.save(&mut |key, state, _| saved.push(key, state.to_vec()));
-            saved.replace_bags(&mut *self.state).await?;
-        }
-        self.state.snapshot().await
+        self.grouping.snapshot().await
     }
 }

@@ -1,4 +1,5 @@
 pub(crate) mod group_by_key;
+pub(crate) mod records;
 pub(crate) mod reshuffle;
 pub(crate) mod route;
 pub(crate) mod rows;
@@ -9,5 +10,7 @@ pub(crate) mod wait;
 
 mod bundle_state;
 mod merge_windows;
+mod panes;
 mod pending;
+mod stable;
 mod stateful;

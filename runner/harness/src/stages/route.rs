@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::BinaryBuilder;
 use async_trait::async_trait;
 use weirline_model::{Batch, KeyGroup, Now, Output, Share, Stage, StageError};
 use weirline_plan::Encoding;
@@ -22,14 +21,8 @@ pub(crate) enum Route {
 #[async_trait(?Send)]
 impl Stage for Route {
     async fn process(&mut self, batch: Batch, _: Now, output: &mut Output) -> Result<(), StageError> {
-        let groups = match self {
-            Self::ByKey(encoding) => {
-                let mut keys = BinaryBuilder::new();
-                for value in elements::values(elements::of(&batch)) {
-                    keys.append_value(elements::keyed(value, encoding)?.key);
-                }
-                elements::groups_of_keys(keys.finish())?
-            }
+        let routed = match self {
+            Self::ByKey(encoding) => elements::by_key(batch, encoding)?,
             Self::InTurn { next, batches } => {
                 // A thread's part of a batch stays in one key group, and so in order.
                 let group_of = |groups: Range<KeyGroup>| groups.start + (*batches % groups.len()) as KeyGroup;
@@ -37,10 +30,10 @@ impl Stage for Route {
                     .map(|nth| group_of(Share { index: (next.index + nth) % next.threads, ..*next }.key_groups()))
                     .collect();
                 (next.index, *batches) = ((next.index + batch.len()) % next.threads, *batches + 1);
-                groups
+                Batch { key_groups: Some(groups), ..batch }
             }
         };
-        output.emit(0, Batch { key_groups: Some(groups), ..batch });
+        output.emit(0, routed);
         Ok(())
     }
 }

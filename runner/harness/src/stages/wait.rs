@@ -42,7 +42,15 @@ impl Wait {
         }
         let is_ready = |mut value| {
             let windows = Header::decode(self.window, &mut value)?.windows;
-            Ok(self.views.iter().all(|view| windows.iter().all(|window| view.borrow().is_ready_for(window))))
+            let waits = |view: &SharedView, window| {
+                let mut view = view.borrow_mut();
+                let waits = !view.is_ready_for(window);
+                if waits {
+                    view.awaited = view.awaited.min(view.needed_by(window));
+                }
+                waits
+            };
+            Ok(!self.views.iter().any(|view| windows.iter().any(|window| waits(view, window))))
         };
         let ready = BooleanArray::from(
             elements::values(elements::of(&batch)).map(is_ready).collect::<Result<Vec<_>, StageError>>()?,
@@ -96,6 +104,7 @@ impl Stage for Wait {
     async fn produce(&mut self, _: Now, output: &mut Output) -> Result<(), StageError> {
         if self.put_aside.is_none() {
             (self.looked_at, self.put_aside) = (self.readiness(), Some(Vec::new()));
+            self.views.iter().for_each(|view| view.borrow_mut().awaited = Timestamp::MAX);
         }
         for batch in self.state.take_bags(RELEASE_BYTES).await?.try_collect::<Vec<_>>().await? {
             self.sort(batch, output).await?;

@@ -1,5 +1,6 @@
 //! The encodings that a runner both reads and writes: windows, panes, the headers of windowed values, and timers.
 
+use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
 use super::{
@@ -142,7 +143,7 @@ pub struct Timer {
     pub setting: Option<TimerSetting>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TimerSetting {
     pub fire_at: Timestamp,
     pub hold: Timestamp,

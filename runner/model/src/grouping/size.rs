@@ -1,5 +1,7 @@
 //! How much memory a grouping takes, and how the values of its large groups leave it.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Bytes, Group, Grouping, Id};
 use crate::StageError;
 
@@ -9,7 +11,7 @@ const LARGE_BYTES: usize = 1 << 10;
 const GROUP_BYTES: usize = size_of::<Group>() + 160;
 
 /// Some values of a group, which are kept elsewhere.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chunk {
     pub(crate) id: u64,
     pub bytes: usize,

@@ -62,7 +62,7 @@ impl Node {
     }
 }
 
-/// Only a `Flatten` and an `Sdk` can have several inputs, and only an `Sdk` has other than one output.
+/// Only a `Flatten` and an `Sdk` can have several inputs, and only an `Sdk` or a write has other than one output.
 pub enum Op {
     Impulse,
     /// The elements are encoded with `length_prefix` around `coder`.
@@ -73,8 +73,10 @@ pub enum Op {
     GroupByKey,
     Flatten,
     Reshuffle,
+    ReshuffleByKey,
     /// Where elements come from native steps, or if it has an input, go to them.
     Boundary,
+    Kafka(Box<super::kafka::Kafka>),
     Sdk(Box<Sdk>),
 }
 

@@ -8,7 +8,7 @@ use weirline_proto::urns::transform::*;
 
 use super::catalog::{Catalog, find, payload_of, urn_of};
 use super::flow::{Flow, Node, Op, Sdk};
-use super::{combine, decode, malformed, par_do, refusal, test_stream};
+use super::{combine, decode, kafka, malformed, par_do, refusal, test_stream};
 use crate::error::{Error, Result};
 use crate::foreign::{ANNOTATION, BOUNDARY_URN};
 
@@ -60,7 +60,10 @@ fn primitives(
     let urn = urn_of(&transform.spec);
     let op = match (urn, &node.inputs[..], &node.outputs[..]) {
         (RESHUFFLE | REDISTRIBUTE_BY_KEY | REDISTRIBUTE_ARBITRARILY, [input], [output]) if input != output => {
-            Op::Reshuffle
+            // Java's Reshuffle is by key, and Python's, which has the same URN, is not.
+            let by_key = urn == REDISTRIBUTE_BY_KEY || urn == RESHUFFLE && is_from_java(components);
+            let is_keyed = catalog.key_and_value(input)?.is_some() && catalog.key_and_value(output)?.is_some();
+            if by_key && is_keyed { Op::ReshuffleByKey } else { Op::Reshuffle }
         }
         (COMBINE_PER_KEY, [_], [_]) if !combine::is_lifted(transform, components) => {
             match combine::lift(&node, payload_of(&transform.spec), catalog)? {
@@ -73,6 +76,7 @@ fn primitives(
             let name = String::from_utf8_lossy(payload_of(&transform.spec)).into_owned();
             return Ok(Some(vec![Node { name, op: Op::Boundary, ..node }]));
         }
+        _ if kafka::is_kafka(urn) => return Ok(Some(vec![kafka::Kafka::parse(transform, catalog)?.into_node(node)])),
         (IMPULSE, [], [_]) => Op::Impulse,
         (GROUP_BY_KEY, [_], [_]) => Op::GroupByKey,
         (FLATTEN, inputs, [output]) if !inputs.contains(output) => Op::Flatten,
@@ -85,6 +89,12 @@ fn primitives(
         _ => return Err(unsupported(urn)),
     };
     Ok(Some(vec![Node { op, ..node }]))
+}
+
+fn is_from_java(components: &Components) -> bool {
+    let capabilities = components.environments.values().flat_map(|environment| &environment.capabilities);
+    let mut bases = capabilities.filter_map(|urn| urn.strip_prefix("beam:version:sdk_base:")).peekable();
+    bases.peek().is_some() && bases.all(|base| base.contains("java"))
 }
 
 fn runs_in_sdk(transform: &PTransform, components: &Components) -> bool {

@@ -14,7 +14,7 @@ use weirline_proto::pipeline::{
 };
 use weirline_proto::urns::{coder, side_input, transform, window_fn};
 
-use super::catalog::{Catalog, urn_of};
+use super::catalog::{Catalog, Wire, urn_of};
 use super::environments::Environments;
 use super::flow::{Node, Op, Sdk, fresh};
 use super::fusion::Fused;
@@ -41,17 +41,44 @@ pub fn stage(id: String, fused: Fused, catalog: &mut Catalog, environments: &Env
         builder.add_node(node).map_err(|error| error.in_step(&step))?;
     }
     let source = PTransform { outputs: [("out".to_owned(), source_output)].into(), ..Default::default() };
-    let source = builder.add_port(transform::SOURCE, &format!("{name}/Source"), &step, &input, source)?;
+    let mut wire = builder.catalog.wire(&input)?;
+    let is_capable = environment.capabilities.iter().any(|urn| urn == coder::STATE_BACKED_ITERABLE);
+    let is_grouped = matches!(&wire.element, Coder::Kv(_, values) if matches!(**values, Coder::Iterable(_)));
+    let reads_state_backed_iterables =
+        is_capable && is_grouped && matches!(kind, StageKind::Plain) && side_inputs.is_empty();
+    if reads_state_backed_iterables {
+        wire.element_id = state_backed(&wire.element_id, builder.catalog)?;
+    }
+    let source = builder.add_port(transform::SOURCE, &format!("{name}/Source"), &step, &wire, source)?;
     let mut sinks = Vec::new();
     for output in outputs {
         let (name, step) = &makers[&output];
         let sink = PTransform { inputs: [("in".to_owned(), output.clone())].into(), ..Default::default() };
-        sinks.push(builder.add_port(transform::SINK, &format!("{name}/Sink"), step, &output, sink)?);
+        let wire = builder.catalog.wire(&output)?;
+        sinks.push(builder.add_port(transform::SINK, &format!("{name}/Sink"), step, &wire, sink)?);
     }
     let Builder { mut descriptor, step_names, .. } = builder;
     let listed = pipeline::Environment { capabilities: environment.capabilities.clone(), ..Default::default() };
     descriptor.environments.insert(environment.id.clone(), listed);
-    Ok(SdkStage { environment, descriptor, source, sinks, side_inputs, kind, step_names, max_active_bundles })
+    Ok(SdkStage {
+        environment,
+        descriptor,
+        source,
+        sinks,
+        side_inputs,
+        kind,
+        reads_state_backed_iterables,
+        step_names,
+        max_active_bundles,
+    })
+}
+
+/// The coder of a key with its values, which also reads values that the runner has left in state.
+fn state_backed(grouped: &str, catalog: &mut Catalog) -> Result<String> {
+    let parts = catalog.coder(grouped)?.component_coder_ids.clone();
+    let value = catalog.coder(&parts[1])?.component_coder_ids[0].clone();
+    let values = catalog.standard(coder::STATE_BACKED_ITERABLE, &[&value]);
+    Ok(catalog.standard(coder::KV, &[&parts[0], &values]))
 }
 
 /// Makes a stage's first transform encode as the wire does whatever it sends to the runner or asks of it.
@@ -142,9 +169,8 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// Adds a source or a sink of `collection`, and gives its id.
-    fn add_port(&mut self, urn: &str, name: &str, step: &str, collection: &str, port: PTransform) -> Result<String> {
-        let wire = self.catalog.wire(collection)?;
+    /// Adds a source or a sink, and gives its id.
+    fn add_port(&mut self, urn: &str, name: &str, step: &str, wire: &Wire, port: PTransform) -> Result<String> {
         let coder_id = self.catalog.standard(coder::WINDOWED_VALUE, &[&wire.element_id, &wire.window_id]);
         self.add_coder(coder_id.clone())?;
         let payload = RemoteGrpcPort { api_service_descriptor: None, coder_id }.encode_to_vec();

@@ -27,11 +27,17 @@ pub fn graph(fused: Vec<Fused>, mut catalog: Catalog, environments: &Environment
     for (index, fused) in fused.into_iter().enumerate() {
         let (name, step) = (fused.first.name.clone(), fused.first.step.clone());
         let inputs = fused.first.inputs.iter().map(|input| ports[input]).collect();
-        ports.extend(fused.outputs.iter().enumerate().map(|(output, id)| (id.clone(), Port { step: index, output })));
+        let kafka = if let Op::Kafka(kafka) = &fused.first.op { Some(kafka.clone()) } else { None };
+        let last = steps.len() + usize::from(kafka.is_some());
+        ports.extend(fused.outputs.iter().enumerate().map(|(output, id)| (id.clone(), Port { step: last, output })));
         let outputs: Result<_> = fused.outputs.iter().map(|id| collection(id, &schema, &mut catalog)).collect();
         let transform = transform(format!("stage-{index}"), fused, &mut catalog, environments);
         let (transform, outputs) = transform.and_then(|it| Ok((it, outputs?))).map_err(|error| error.in_step(&step))?;
-        steps.push(Step { name, line: 0, inputs, transform, outputs, error_handling: None });
+        let step = Step { name, line: 0, inputs, transform, outputs, error_handling: None };
+        match kafka {
+            Some(kafka) => kafka.push_with_conversion(step, &mut steps),
+            None => steps.push(step),
+        }
     }
     Ok(Graph { steps })
 }
@@ -52,11 +58,13 @@ fn collection(id: &str, schema: &SchemaRef, catalog: &mut Catalog) -> Result<Col
 fn transform(id: String, fused: Fused, catalog: &mut Catalog, environments: &Environments) -> Result<Transform> {
     Ok(Transform::Portable(match fused.first.op {
         Op::Flatten => return Ok(Transform::Flatten),
+        Op::Kafka(kafka) => return Ok(kafka.native),
         Op::Impulse => Portable::Impulse,
         Op::TestStream { events, .. } => Portable::TestStream(events),
         Op::Boundary if fused.first.inputs.is_empty() => Portable::ToSdk,
         Op::Boundary => Portable::FromSdk,
         Op::Reshuffle => Portable::Reshuffle,
+        Op::ReshuffleByKey => Portable::ReshuffleByKey,
         Op::GroupByKey => {
             let merger = window_merger(&fused.first, catalog)?;
             let merger = merger.map(|merger| stage::stage(id, merger, catalog, environments)).transpose()?;
@@ -98,16 +106,20 @@ fn window_merger(group: &Node, catalog: &mut Catalog) -> Result<Option<Fused>> {
 }
 
 fn global_windowing(catalog: &mut Catalog) -> String {
-    let strategy = pipeline::WindowingStrategy {
+    let strategy = global_strategy(catalog.standard(coder::GLOBAL_WINDOW, &[]));
+    catalog.add_strategy(strategy)
+}
+
+pub fn global_strategy(window_coder_id: String) -> pipeline::WindowingStrategy {
+    pipeline::WindowingStrategy {
         window_fn: Some(FunctionSpec { urn: window_fn::GLOBAL.to_owned(), payload: Vec::new() }),
         merge_status: merge_status::Enum::NonMerging.into(),
-        window_coder_id: catalog.standard(coder::GLOBAL_WINDOW, &[]),
+        window_coder_id,
         trigger: Some(pipeline::Trigger { trigger: Some(trigger::Trigger::Default(trigger::Default {})) }),
         accumulation_mode: accumulation_mode::Enum::Discarding.into(),
         output_time: output_time::Enum::EndOfWindow.into(),
         closing_behavior: closing_behavior::Enum::EmitIfNonempty.into(),
         on_time_behavior: on_time_behavior::Enum::FireIfNonempty.into(),
         ..Default::default()
-    };
-    catalog.add_strategy(strategy)
+    }
 }

@@ -24,7 +24,7 @@ fn align(mut node: Node, catalog: &mut Catalog) -> Result<Vec<Node>> {
     };
     let (mut before, mut after) = (Vec::new(), None);
     match &node.op {
-        Op::Sdk(_) | Op::Boundary => {}
+        Op::Sdk(_) | Op::Boundary | Op::Kafka(_) => {}
         Op::Impulse => {
             let bytes = catalog.standard(coder::BYTES, &[]);
             catalog.retype(&node.outputs[0], bytes)?;
@@ -37,7 +37,7 @@ fn align(mut node: Node, catalog: &mut Catalog) -> Result<Vec<Node>> {
             catalog.retype(&node.outputs[0], grouped)?;
         }
         // These keep their output's coder, since a later step may need its pairs or its deterministic keys.
-        Op::Flatten | Op::Reshuffle => {
+        Op::Flatten | Op::Reshuffle | Op::ReshuffleByKey => {
             let output = node.outputs[0].clone();
             let wanted = catalog.wire(&output)?;
             for index in 0..node.inputs.len() {
