@@ -232,11 +232,12 @@ def main(path: Path) -> None:
     refuse_other_sdks(yaml_provider.ExternalProvider)
     yaml_provider.standard_providers()
     logging.disable(logging.NOTSET)
+    # Unbounded input may end. The planner knows whether it does, and refuses a grouping that could never fire.
+    logging.getLogger("apache_beam.transforms.core").addFilter(lambda log: "is unbounded" not in str(log.msg))
     options = PipelineOptions(
         ["--runner=PortableRunner", "--experiments=pre_optimize=none"],
         pickle_library="cloudpickle",
         save_main_session=False,
-        # Unbounded input may end. The planner knows whether it does, and refuses a grouping that could never fire.
         allow_unsafe_triggers=True,
         yaml_experimental_features=request["features"],
     )

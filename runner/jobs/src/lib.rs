@@ -5,6 +5,7 @@
 
 mod admission;
 mod artifacts;
+mod expansion;
 mod harnesses;
 mod host;
 mod job;

@@ -11,6 +11,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
+use weirline_proto::expansion::expansion_service_server::ExpansionServiceServer;
 use weirline_proto::job_api::artifact_staging_service_server::{ArtifactStagingService, ArtifactStagingServiceServer};
 use weirline_proto::job_api::job_messages_response::Response as Event;
 use weirline_proto::job_api::job_service_server::{JobService, JobServiceServer};
@@ -18,6 +19,7 @@ use weirline_proto::job_api::job_state::Enum as State;
 use weirline_proto::job_api::*;
 use weirline_proto::pipeline::Pipeline;
 
+use crate::expansion::Expansion;
 use crate::{Job, MAX_MESSAGE_BYTES, Peer, Reply, Stream, Submission, artifacts, descriptor, lock};
 
 /// How many jobs that have ended are remembered, and how many that were never run.
@@ -41,6 +43,7 @@ pub fn serve(
     let (endpoint, closed) = (listener.local_addr()?.to_string(), submissions.clone());
     let service = Arc::new(Service { endpoint, folder, admit: Arc::new(admit), submissions, jobs: Mutex::default() });
     let server = Server::builder()
+        .add_service(ExpansionServiceServer::new(Expansion).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(JobServiceServer::from_arc(Arc::clone(&service)).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(ArtifactStagingServiceServer::from_arc(service).max_decoding_message_size(MAX_MESSAGE_BYTES));
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));

@@ -21,7 +21,7 @@ impl KafkaCluster {
 
 #[derive(Clone, Debug)]
 pub enum KafkaFormat {
-    /// The value's bytes, in the field `payload`.
+    /// The value's bytes, in the field `payload`. A write takes its input's only field, whatever its name.
     Raw,
     /// The value as UTF-8, in the field `payload`.
     String,
@@ -29,6 +29,7 @@ pub enum KafkaFormat {
     Json(SchemaRef),
     /// For an SDK: the fields `key` and `value`, as bytes. A read also offers `topic`, `partition`, `offset`,
     /// `timestamp` in milliseconds, `timestamp_type` as Kafka numbers it, and `headers`, a list of `key` and `value`.
+    /// A write may have `headers` too.
     Record,
 }
 

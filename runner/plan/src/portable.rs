@@ -100,6 +100,8 @@ pub struct SdkStage {
     pub kind: StageKind,
     /// Whether it is plain and has no side inputs, and the values of each group in its input may be left in state.
     pub reads_state_backed_iterables: bool,
+    /// Only a stateful one does.
+    pub requires_time_sorted_input: bool,
     /// The user's name for each transform, by its id. A failure is put down to one of these.
     pub step_names: BTreeMap<String, String>,
     /// How many bundles of this stage one worker may run at a time.

@@ -124,6 +124,16 @@ def redirect_dataflow(module: Any) -> None:
     module.DataflowRunner.run_pipeline = run_pipeline
 
 
+def redirect_kafka(module: Any) -> None:
+    """Weirline runs these itself, so no jar is fetched, wherever the transform was constructed."""
+
+    def expand(self: Any, given: Any) -> Any:
+        self._expansion_service = os.environ["WEIRLINE_JOB_ENDPOINT"]
+        return module.ExternalTransform.expand(self, given)
+
+    module.ReadFromKafka.expand = module.WriteToKafka.expand = expand
+
+
 class AfterImport:
     """An import hook that patches a module as soon as it has been run."""
 
@@ -157,4 +167,5 @@ def import_the_hidden_sitecustomize() -> None:
 
 sys.meta_path.insert(0, AfterImport("apache_beam.pipeline", redirect_pipelines))
 sys.meta_path.insert(0, AfterImport("apache_beam.runners.dataflow.dataflow_runner", redirect_dataflow))
+sys.meta_path.insert(0, AfterImport("apache_beam.io.kafka", redirect_kafka))
 import_the_hidden_sitecustomize()

@@ -15,27 +15,40 @@ pub(crate) struct ToSdk;
 #[async_trait(?Send)]
 impl Stage for ToSdk {
     async fn process(&mut self, batch: Batch, _: Now, output: &mut Output) -> Result<(), StageError> {
-        let (mut values, mut value, mut element) = (BinaryBuilder::new(), Vec::new(), Vec::new());
-        for row in 0..batch.len() {
-            let windows = match &batch.windows {
-                Windows::Pending { window_fn, timestamps } => {
-                    window_fn.assign(timestamps.value(row)).map(Window::Interval).collect()
-                }
-                windows => [windows.interval(row).map_or(Window::Global, Window::Interval)].into(),
-            };
-            let timestamp = batch.timestamps.as_ref().map_or(Timestamp::MIN, |times| Timestamp(times.value(row)));
-            value.clear();
+        let mut element = Vec::new();
+        emit_encoded(&batch, output, |row, out| {
             element.clear();
-            Header { timestamp, windows, pane: PaneInfo::NO_FIRING }.encode(&mut value);
             write_row(batch.rows.columns(), row, &mut element)?;
-            write_bytes(&element, &mut value);
-            values.append_value(&value);
-            if values.values_slice().len() >= BATCH_BYTES || row + 1 == batch.len() {
-                output.emit(0, elements::batch(values.finish()));
-            }
-        }
-        Ok(())
+            write_bytes(&element, out);
+            Ok(())
+        })
     }
+}
+
+/// Emits a windowed value for each row, whose element `encode` appends.
+pub(super) fn emit_encoded(
+    batch: &Batch,
+    output: &mut Output,
+    mut encode: impl FnMut(usize, &mut Vec<u8>) -> Result<(), StageError>,
+) -> Result<(), StageError> {
+    let (mut values, mut value) = (BinaryBuilder::new(), Vec::new());
+    for row in 0..batch.len() {
+        let windows = match &batch.windows {
+            Windows::Pending { window_fn, timestamps } => {
+                window_fn.assign(timestamps.value(row)).map(Window::Interval).collect()
+            }
+            windows => [windows.interval(row).map_or(Window::Global, Window::Interval)].into(),
+        };
+        let timestamp = batch.timestamps.as_ref().map_or(Timestamp::MIN, |times| Timestamp(times.value(row)));
+        value.clear();
+        Header { timestamp, windows, pane: PaneInfo::NO_FIRING }.encode(&mut value);
+        encode(row, &mut value)?;
+        values.append_value(&value);
+        if values.values_slice().len() >= BATCH_BYTES || row + 1 == batch.len() {
+            output.emit(0, elements::batch(values.finish()));
+        }
+    }
+    Ok(())
 }
 
 /// Gives a row once for each of its windows.

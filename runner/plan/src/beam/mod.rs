@@ -8,6 +8,7 @@ mod combine;
 mod environments;
 mod flow;
 mod fusion;
+mod kafka;
 mod leaves;
 mod par_do;
 mod stage;
@@ -24,6 +25,7 @@ use weirline_proto::urns::requirement;
 
 use self::environments::Environments;
 use self::flow::{Flow, Op};
+pub use self::kafka::expand;
 use crate::error::{Error, Result};
 use crate::{Graph, Need};
 
@@ -50,7 +52,7 @@ fn placed(pipeline: &Pipeline) -> Result<(Flow, Environments)> {
     // The steps are checked first, since their errors can say where a requirement comes from.
     let flow = leaves::leaves(components, &pipeline.root_transform_ids)?;
     use requirement::*;
-    let met = [STATEFUL, FINALIZATION, STABLE_INPUT, SPLITTABLE, ON_WINDOW_EXPIRATION];
+    let met = [STATEFUL, FINALIZATION, STABLE_INPUT, SPLITTABLE, ON_WINDOW_EXPIRATION, TIME_SORTED_INPUT];
     if let Some(urn) = pipeline.requirements.iter().find(|urn| !met.contains(&urn.as_str())) {
         return Err(refusal(format!("the pipeline requires `{urn}`, which is not supported; remove what needs it")));
     }

@@ -211,7 +211,7 @@ fn what_kafka_cannot_honour_is_refused_by_name() {
     refused_stream(&chain(&[&kafka("").replace("JSON", "RAW")]), "`schema` is only for `format: JSON`");
     refused_stream(&chain(&[&kafka("").replace("topic: t", "topic: ^t.*")]), "not a topic's name");
     let write = |more| format!("{{type: WriteToKafka, config: {{bootstrap_servers: b, topic: t, {more}}}}}");
-    refused(&chain(&[ROWS, &write("format: RAW")]), &["line 5", "`payload`"]);
+    refused(&chain(&[ROWS, &write("format: RAW")]), &["line 5", "rows of one field, which holds bytes"]);
     refused(&chain(&[ROWS, &write("format: JSON, delivery: once")]), &["delivery `once`"]);
     for (config, exactly_once) in [("format: JSON", true), ("format: JSON, delivery: at_least_once", false)] {
         let graph = graph(&chain(&[ROWS, &write(config)]));

@@ -8,15 +8,13 @@ use weirline_files::{Format, WriteSpec};
 use crate::error::{Error, Result};
 use crate::{KafkaFormat, KafkaWrite};
 
-const PAYLOAD: &str = "payload";
-
 pub(super) fn schema(format: &KafkaFormat) -> SchemaRef {
     let data_type = match format {
         KafkaFormat::Json(schema) => return Arc::clone(schema),
         KafkaFormat::String => DataType::Utf8,
         KafkaFormat::Raw | KafkaFormat::Record => DataType::Binary,
     };
-    Arc::new(Schema::new(vec![Field::new(PAYLOAD, data_type, true)]))
+    Arc::new(Schema::new(vec![Field::new("payload", data_type, true)]))
 }
 
 pub(super) fn type_write(write: &KafkaWrite, input: &SchemaRef) -> Result<KafkaWrite> {
@@ -30,11 +28,9 @@ pub(super) fn type_write(write: &KafkaWrite, input: &SchemaRef) -> Result<KafkaW
         KafkaFormat::Raw | KafkaFormat::Record => ("RAW", "bytes"),
     };
     match &input.fields()[..] {
-        [only] if only.name() == PAYLOAD && only.data_type() == schema(&write.format).field(0).data_type() => {
-            Ok(write.clone())
-        }
+        [only] if only.data_type() == schema(&write.format).field(0).data_type() => Ok(write.clone()),
         _ => Err(Error::new(format!(
-            "the format {name} writes rows whose one field is `{PAYLOAD}` and holds {kind}; make them in a MapToFields, \
+            "the format {name} writes rows of one field, which holds {kind}; make them in a MapToFields, \
              or use `format: JSON`"
         ))),
     }
