@@ -82,7 +82,8 @@ fn deserialize(part: KafkaPart, bytes: Option<&[u8]>, out: &mut Vec<u8>) -> Resu
             i64::from_be_bytes(bytes.try_into().map_err(|_| "is not the 8 bytes of a long; read it as bytes")?)
         }
         (KafkaSerde::Integer, Some(bytes)) => {
-            i32::from_be_bytes(bytes.try_into().map_err(|_| "is not the 4 bytes of an integer; read it as bytes")?).into()
+            i32::from_be_bytes(bytes.try_into().map_err(|_| "is not the 4 bytes of an integer; read it as bytes")?)
+                .into()
         }
     };
     write_varint(number.cast_unsigned(), out);
@@ -137,7 +138,11 @@ fn serialize<'a>(name: &str, part: KafkaPart, input: &mut &'a [u8]) -> Result<Op
         KafkaSerde::Long => read_varint(input)?.to_be_bytes().to_vec().into(),
         KafkaSerde::Integer => {
             let number = i32::try_from(read_varint(input)?.cast_signed());
-            number.map_err(|_| unfit(name, "does not fit in 32 bits; use LongSerializer"))?.to_be_bytes().to_vec().into()
+            number
+                .map_err(|_| unfit(name, "does not fit in 32 bits; use LongSerializer"))?
+                .to_be_bytes()
+                .to_vec()
+                .into()
         }
     }))
 }
