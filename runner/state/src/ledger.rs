@@ -49,6 +49,11 @@ impl Ledger {
         self.manifest.attempt
     }
 
+    /// The name under which this attempt may store the job's pipeline.
+    pub fn pipeline_document(&self) -> String {
+        format!("pipeline-{}.json", self.attempt())
+    }
+
     pub fn job(&self) -> &Job {
         &self.manifest.job
     }
@@ -89,9 +94,20 @@ async fn append(store: &JobStore, number: u64, manifest: &Manifest) -> Result<()
 }
 
 async fn last(store: &JobStore) -> Result<Option<(u64, Manifest)>, Error> {
-    let Some(number) = numbers(store).await?.into_iter().max() else { return Ok(None) };
+    let number = match numbers(store).await?.into_iter().max() {
+        Some(number) => number,
+        None if !has_pipeline(store).await? => return Ok(None),
+        // A rival may have started the job since the first look.
+        None => numbers(store).await?.into_iter().max().ok_or_else(|| store.damaged(FOLDER, "it is missing"))?,
+    };
     // If it is gone, a live attempt has just cleaned it up.
     Ok(Some((number, store.get(&name(number)).await?.ok_or(Error::Fenced)?)))
+}
+
+/// A pipeline is stored only after a claim, and from then on there is always a manifest.
+async fn has_pipeline(store: &JobStore) -> Result<bool, Error> {
+    let attempt_of = |name: &str| name.strip_prefix("pipeline-")?.strip_suffix(".json")?.parse::<u64>().ok();
+    Ok(store.documents().await?.iter().any(|name| attempt_of(name).is_some()))
 }
 
 async fn is_last(store: &JobStore, number: u64) -> Result<bool, Error> {

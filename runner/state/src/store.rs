@@ -123,6 +123,12 @@ impl JobStore {
         Ok(files.iter().filter_map(|file| file.location.filename().map(String::from)).collect())
     }
 
+    /// The names of the files that are in no folder.
+    pub(crate) async fn documents(&self) -> Result<Vec<String>, Error> {
+        let files = self.objects.list_with_delimiter(Some(&self.root)).await?.objects;
+        Ok(files.iter().filter_map(|file| file.location.filename().map(String::from)).collect())
+    }
+
     pub(crate) async fn delete(&self, names: Vec<String>) -> Result<(), Error> {
         let paths: Vec<_> = names.iter().map(|name| Ok(self.path(name))).collect();
         let mut deletions = self.objects.delete_stream(futures::stream::iter(paths).boxed());
