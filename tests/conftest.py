@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("helpers", "kube", "expected")
+pytest.register_assert_rewrite("helpers", "kube", "expected", "workers")
 
 from helpers import MINIO_ENV, ROOT, Bucket, Weirline, clean_env, free_port  # noqa: E402
 from kafka import JARS, Kafka  # noqa: E402

@@ -1,21 +1,17 @@
-"""Jobs of several `weirline worker` processes on one machine, each on a loopback address of its own."""
+"""A batch job on several workers, and its right answer."""
 
-import itertools
 import json
 import random
-import subprocess
 import sys
 from collections import defaultdict
 from datetime import UTC, datetime
 
-import psutil
 import pytest
-import trustme
 
 from helpers import bag, composite, files_under, marker, read_rows, step, wait_until, window
+from workers import Job
 
 EVENTS = 200_000
-JOB_NAME = "job.weirline.test"
 
 
 class Workload:
@@ -88,90 +84,19 @@ def workload(tmp_path_factory):
     return Workload(tmp_path_factory.mktemp("events"))
 
 
-class Worker:
-    def __init__(self, job, config, index):
-        self.address = f"{job.subnet}.{next(job.hosts)}"
-        self.log_file = job.folder / f"{self.address}.log"
-        self.report_file = job.folder / f"{self.address}.report"
-        command = [job.weirline.binary, "worker", "--config", config, "--index", str(index)]
-        command += ["--address", self.address, "--termination-log", self.report_file]
-        with self.log_file.open("w") as log:
-            self.process = psutil.Popen(command, env=job.weirline.env, stderr=log, stdin=subprocess.DEVNULL)
+class BatchJob(Job):
+    def __init__(self, weirline, workload):
+        self.workload, self.out = workload, weirline.cwd / "out"
+        super().__init__(weirline, {"yaml": workload.pipeline(self.out)})
 
-    def logged(self, message):
-        """The fields of each log entry with this message."""
-        lines = self.log_file.read_text().split("\n")[:-1]
-        entries = [json.loads(line)["fields"] for line in lines if line.startswith("{")]
-        return [entry for entry in entries if entry["message"].startswith(message)]
-
-    def wait_for_progress(self):
+    def wait_for_progress(self, coordinator):
         """Returns once a checkpoint holds some of the input, but not all."""
         committed = wait_until(
-            lambda: [entry for entry in self.logged("checkpoint committed") if entry["read"] > EVENTS // 10],
+            lambda: [entry for entry in coordinator.logged("checkpoint committed") if entry["read"] > EVENTS // 10],
             "a checkpoint",
             every=0.01,
         )
         assert committed[-1]["read"] < EVENTS, "the job is too quick for this test"
-
-    def child(self):
-        return wait_until(self.process.children, "the attempt's process", every=0.01)[0]
-
-    def family(self):
-        """The supervisor and its child, as a container holds them."""
-        return [self.process, *self.process.children()] if self.process.poll() is None else []
-
-    def kill(self):
-        for process in self.family():
-            try:
-                process.kill()
-            except psutil.NoSuchProcess:
-                continue
-        self.process.wait()
-
-    def report(self):
-        assert self.process.wait(240) == 0, self.log_file.read_text()
-        return json.loads(self.report_file.read_text())
-
-
-class Job:
-    def __init__(self, weirline, workload):
-        self.weirline, self.workload, self.folder = weirline, workload, weirline.cwd
-        self.out, self.storage = self.folder / "out", str(self.folder / "state")
-        self.subnet = f"127.{random.SystemRandom().randrange(1, 255)}.{random.SystemRandom().randrange(256)}"
-        self.hosts = itertools.count(1)
-        self.authority = trustme.CA()
-        self.workers = []
-
-    def identity(self, name, authority=None):
-        """A folder like the job's Secret. It trusts the job's authority, whichever has signed it."""
-        folder = self.folder / f"tls-{next(self.hosts)}"
-        folder.mkdir()
-        certificate = (authority or self.authority).issue_cert(name)
-        self.authority.cert_pem.write_to_path(folder / "ca.crt")
-        certificate.cert_chain_pems[0].write_to_path(folder / "tls.crt")
-        certificate.private_key_pem.write_to_path(folder / "tls.key")
-        return folder
-
-    def config(self, workers, threads=1, pod_set=1, **overrides):
-        path = self.folder / f"config-{next(self.hosts)}.json"
-        config = {
-            "pipeline": {"yaml": self.workload.pipeline(self.out)},
-            "parameters": {},
-            "storageUrl": self.storage,
-            "podSet": pod_set,
-            "workers": workers,
-            "threads": threads,
-            "checkpointInterval": "100ms",
-            "mounts": [{"path": str(self.folder), "durable": True}],
-            "tls": {"dir": str(self.identity(JOB_NAME)), "name": JOB_NAME},
-        }
-        path.write_text(json.dumps(config | overrides))
-        return path
-
-    def start(self, config, *indexes):
-        started = [Worker(self, config, index) for index in indexes]
-        self.workers += started
-        return started
 
     def check(self, coordinator):
         """Waits for the job's end, and demands exact output and counts. Returns its report."""
@@ -186,7 +111,5 @@ class Job:
 def job(weirline, workload, unavailable):
     if sys.platform != "linux":
         unavailable("workers on one machine need Linux, where all of 127.0.0.0/8 is loopback")
-    job = Job(weirline, workload)
-    yield job
-    for worker in job.workers:
-        worker.kill()
+    with BatchJob(weirline, workload) as job:
+        yield job

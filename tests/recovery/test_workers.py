@@ -30,7 +30,7 @@ def test_three_workers_of_two_threads_share_the_work_and_leave_only_the_outcome_
 
 def test_a_killed_attempt_process_is_restarted_by_its_supervisor_and_rereads_only_what_is_left(job):
     coordinator, worker = job.start(job.config(workers=2), 0, 1)
-    coordinator.wait_for_progress()
+    job.wait_for_progress(coordinator)
     worker.child().kill()
 
     assert_resumed(job, coordinator)
@@ -41,7 +41,7 @@ def test_a_killed_attempt_process_is_restarted_by_its_supervisor_and_rereads_onl
 def test_a_killed_worker_is_replaced_at_another_address_and_nothing_is_published_meanwhile(job):
     config = job.config(workers=2)
     coordinator, worker = job.start(config, 0, 1)
-    coordinator.wait_for_progress()
+    job.wait_for_progress(coordinator)
     worker.kill()
     wait_until(lambda: coordinator.logged("worker 1 is gone"), "the loss to be noticed")
     assert list(job.out.glob("[!.]*")) == []
@@ -53,7 +53,7 @@ def test_a_killed_worker_is_replaced_at_another_address_and_nothing_is_published
 def test_a_surviving_worker_finds_the_successor_of_a_killed_coordinator(job):
     config = job.config(workers=2)
     coordinator, _ = job.start(config, 0, 1)
-    coordinator.wait_for_progress()
+    job.wait_for_progress(coordinator)
     coordinator.kill()
 
     assert_resumed(job, *job.start(config, 0))
@@ -61,7 +61,7 @@ def test_a_surviving_worker_finds_the_successor_of_a_killed_coordinator(job):
 
 def test_a_checkpoint_restores_at_other_numbers_of_workers_and_threads(job):
     first = job.start(job.config(workers=2), 0, 1)
-    first[0].wait_for_progress()
+    job.wait_for_progress(first[0])
     for worker in first:
         worker.kill()
     second = job.start(job.config(workers=3, pod_set=2), 0, 1, 2)
@@ -75,7 +75,7 @@ def test_a_checkpoint_restores_at_other_numbers_of_workers_and_threads(job):
 @pytest.mark.parametrize("frozen", ["attempt", "pod"])
 def test_a_frozen_worker_is_given_up_on_and_does_no_harm_when_it_thaws(job, frozen):
     coordinator, worker = job.start(job.config(workers=2), 0, 1)
-    coordinator.wait_for_progress()
+    job.wait_for_progress(coordinator)
     processes = worker.family() if frozen == "pod" else [worker.child()]
     for process in processes:
         process.suspend()
@@ -87,11 +87,24 @@ def test_a_frozen_worker_is_given_up_on_and_does_no_harm_when_it_thaws(job, froz
     assert_resumed(job, coordinator)
 
 
+def test_workers_find_the_coordinator_after_a_late_write_of_its_predecessors_address(job):
+    config, document = job.config(workers=2), job.folder / "state/coordinator-1.json"
+    [predecessor] = job.start(config, 0)
+    wait_until(document.exists, "the first address")
+    predecessor.kill()
+    stale = document.read_text()
+    [coordinator] = job.start(config, 0)
+    wait_until(lambda: document.read_text() != stale, "the second address")
+    document.write_text(stale)
+    job.start(config, 1)
+    wait_until(lambda: coordinator.logged("attempt started"), "the worker to join")
+
+
 @pytest.mark.parametrize("successor", ["running", "finished"])
 def test_a_coordinator_that_thaws_after_its_replacement_is_fenced(job, successor):
     config = job.config(workers=1)
     [stale] = job.start(config, 0)
-    stale.wait_for_progress()
+    job.wait_for_progress(stale)
     processes = stale.family()
     for process in processes:
         process.suspend()
@@ -181,7 +194,7 @@ def test_a_job_with_its_state_on_s3_survives_a_killed_coordinator(job, s3):
     job.storage = f"{s3.url}/state"
     config = job.config(workers=2)
     coordinator, _ = job.start(config, 0, 1)
-    coordinator.wait_for_progress()
+    job.wait_for_progress(coordinator)
     coordinator.kill()
     assert s3.keys("state/runs/")
 
@@ -192,7 +205,7 @@ def test_a_job_with_its_state_on_s3_survives_a_killed_coordinator(job, s3):
 def test_a_checkpoint_whose_state_is_missing_fails_the_job_and_never_starts_it_empty(job):
     config = job.config(workers=1)
     [first] = job.start(config, 0)
-    first.wait_for_progress()
+    job.wait_for_progress(first)
     first.kill()
     manifest = max((job.folder / "state/manifests").glob("*.json"))
     run = json.loads(manifest.read_text())["content"]["job"]["checkpoint"]["stages"]["BySession"]["state"]["runs"][0]

@@ -45,9 +45,8 @@ impl ClaimedJob {
         }
         let mut ledger = Ledger::claim(store.clone(), config.pod.as_ref().map_or(0, |pod| pod.pod_set)).await?;
         let mut staged = staged_pipeline(store, ledger.job()).await?;
-        if let Some(pod) = &config.pod {
-            store.put(&address_document(pod.pod_set), &pod.address).await?;
-        } else if starts_over(config, ledger.job(), staged.as_ref())? {
+        announce(config, store).await?;
+        if config.pod.is_none() && starts_over(config, ledger.job(), staged.as_ref())? {
             ledger.commit(Job::unstarted()).await?;
             staged = None;
         }
@@ -64,7 +63,7 @@ impl ClaimedJob {
             staging::check_sinks(&planned.graph, &pod.mounts)?;
         }
         if self.planned.is_none() {
-            let name = format!("pipeline-{}.json", self.ledger.attempt());
+            let name = self.ledger.pipeline_document();
             config.source.put_artifacts(&self.stores.artifacts).await?;
             self.stores.state.put(&name, &planned.pipeline).await?;
             self.ledger.commit(Job { pipeline: Some(name), ..self.ledger.job().clone() }).await?;
@@ -143,6 +142,14 @@ impl ClaimedJob {
     fn sinks(&self) -> Vec<Publication<'_>> {
         let id = self.ledger.job().id.to_string();
         self.planned.iter().flat_map(|planned| Publication::of_sinks(&planned.graph, &id)).collect()
+    }
+}
+
+/// Tells the other workers where to join.
+pub async fn announce(config: &Config, store: &JobStore) -> Result<(), weirline_state::Error> {
+    match &config.pod {
+        Some(pod) => store.put(&address_document(pod.pod_set), &pod.address).await,
+        None => Ok(()),
     }
 }
 

@@ -18,18 +18,19 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use weirline_control::{CONTROL_PORT, Failure, FailureReason, JobState, Mode, Mount, Report};
-use weirline_state::Progress;
+use weirline_state::{JobStore, Progress};
 
 use self::checkpoints::{Run, patiently};
 pub use self::fault::Fault;
 use self::fault::{Circumstances, Setback, Streak, Verdict};
-use self::job::ClaimedJob;
+use self::job::{ClaimedJob, announce};
 use self::workers::{Lobby, Workers};
 use crate::protocol::{Storage, Stores, ToWorker};
 use crate::source::Source;
 
 /// How long workers may take to join before the report says who is missing.
 const JOIN_PATIENCE: Duration = Duration::from_secs(60);
+const ANNOUNCEMENT_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Config {
     pub source: Arc<Source>,
@@ -180,7 +181,10 @@ impl Coordinator {
             Progress::Processing | Progress::Publishing => job.plan(&self.config).await?,
         };
         if job.ledger.job().progress == Progress::Processing {
-            let workers = self.workers.insert(gather(&mut self.lobby, &self.report).await);
+            let workers = tokio::select! {
+                workers = gather(&mut self.lobby, &self.report) => self.workers.insert(workers),
+                error = keep_announcing(&self.config, &self.stores.state) => return Err(error.into()),
+            };
             let (config, report) = (&self.config, &self.report);
             Run { config, planned: &planned, ledger: &mut job.ledger, workers, streak: &mut self.streak, report }
                 .until_final_checkpoint()
@@ -199,6 +203,16 @@ impl Coordinator {
     async fn dismiss_workers(&mut self) {
         if let Some(workers) = self.workers.take() {
             workers.dismiss().await;
+        }
+    }
+}
+
+/// The address of a coordinator that this one has replaced may reach the store late, and send the workers astray.
+async fn keep_announcing(config: &Config, store: &JobStore) -> weirline_state::Error {
+    loop {
+        sleep(ANNOUNCEMENT_INTERVAL).await;
+        if let Err(error) = announce(config, store).await {
+            return error;
         }
     }
 }
