@@ -68,16 +68,18 @@ def test_pubsub_is_refused_by_name(service):
         pipeline.run()
 
 
-def test_time_sorted_input_is_refused_by_name(service):
+def test_a_step_that_requires_it_gets_its_input_sorted_by_time(service, seen):
     """Python has no way to ask for it, so this sets what Java's @RequiresTimeSortedInput does."""
     pipeline = service.pipeline()
-    pipeline | beam.Create([(1, 1)]) | "InOrder" >> beam.ParDo(Number())
+    seconds = pipeline | beam.Create([n * 7 % 20 for n in range(20)])
+    pairs = seconds | beam.Map(lambda n: beam.window.TimestampedValue((1, n), n)).with_output_types(tuple[int, int])
+    pairs | "InOrder" >> beam.ParDo(Number()) | beam.Map(seen.note)
     proto = pipeline.to_runner_api(default_environment=pipeline.runner.default_environment(pipeline.options))
     [step] = [step for step in proto.components.transforms.values() if step.unique_name == "InOrder"]
     step.spec.payload += beam_runner_api_pb2.ParDoPayload(requires_time_sorted_input=True).SerializeToString()
     proto.requirements.append("beam:requirement:pardo:time_sorted_input:v1")
-    with pytest.raises(grpc.RpcError, match="InOrder.*time-sorted input"):
-        pipeline.runner.run_portable_pipeline(proto, pipeline.options)
+    pipeline.runner.run_portable_pipeline(proto, pipeline.options).wait_until_finish()
+    assert seen.read() == [[1, n, n] for n in range(20)]
 
 
 def test_cancel_ends_a_job_in_the_middle_of_a_bundle_with_its_processes(service, seen, journal):

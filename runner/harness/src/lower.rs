@@ -16,6 +16,7 @@ use crate::stages::route::Route;
 use crate::stages::rows::{FromSdk, ToSdk};
 use crate::stages::sdk::Sdk;
 use crate::stages::side_input::{Broadcast, Fill};
+use crate::stages::sort_by_time::SortByTime;
 use crate::stages::source::{TestStream, impulse};
 use crate::stages::wait::Wait;
 use crate::{FnApi, late};
@@ -72,13 +73,16 @@ pub fn lower(
         }
         Portable::Sdk(sdk) => {
             let (mut inputs, views) = lowering.side_inputs(inputs);
-            let keyed = matches!(sdk.kind, StageKind::Stateful { .. });
+            let mut keyed = matches!(sdk.kind, StageKind::Stateful { .. });
             if keyed {
                 inputs = lowering.by_key(inputs);
             }
+            if sdk.requires_time_sorted_input {
+                (inputs, keyed) = (lowering.sorted_by_time(inputs), false);
+            }
             let encodings = (lowering.input(0), step.outputs.iter().map(encoding).cloned().collect());
             let stage = Sdk::new(lowering.processor(sdk), encodings, views, ProcessingTime::of(graph), state);
-            drops_late_data = stage.as_ref().is_ok_and(Sdk::needs_open_windows) && !lowering.input(0).bounded;
+            drops_late_data = stage.as_ref().is_ok_and(Sdk::drops_late_data);
             (inputs, keyed, or_failing(stage))
         }
     };
@@ -146,6 +150,14 @@ impl<'a> Lowering<'a> {
 
     fn by_key(&mut self, inputs: Vec<Edge>) -> Vec<Edge> {
         vec![self.add("before the exchange", inputs, false, Route::ByKey(Arc::clone(self.input(0))))]
+    }
+
+    fn sorted_by_time(&mut self, inputs: Vec<Edge>) -> Vec<Edge> {
+        let (step, name, input) = (self.step.name.clone(), self.name("sorting by time"), self.input(0));
+        let (stage, bounded) = (or_failing(SortByTime::new(input, self.environment.state(&name))), input.bounded);
+        let late = (!bounded).then(|| Arc::clone(&late::SCHEMA));
+        self.nodes.push(Node { step, name, inputs, keyed: true, bounded, outputs: 1, late, stage });
+        vec![(self.nodes.len() - 1, 0)]
     }
 
     /// Gives the main input, held back for the side inputs, and a view of each of those.

@@ -82,6 +82,7 @@ pub mod requirement {
     pub const STATEFUL: &str = "beam:requirement:pardo:stateful:v1";
     pub const FINALIZATION: &str = "beam:requirement:pardo:finalization:v1";
     pub const STABLE_INPUT: &str = "beam:requirement:pardo:stable_input:v1";
+    pub const TIME_SORTED_INPUT: &str = "beam:requirement:pardo:time_sorted_input:v1";
     pub const SPLITTABLE: &str = "beam:requirement:pardo:splittable_dofn:v1";
     pub const ON_WINDOW_EXPIRATION: &str = "beam:requirement:pardo:on_window_expiration:v1";
 }

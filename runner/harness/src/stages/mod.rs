@@ -5,6 +5,7 @@ pub(crate) mod route;
 pub(crate) mod rows;
 pub(crate) mod sdk;
 pub(crate) mod side_input;
+pub(crate) mod sort_by_time;
 pub(crate) mod source;
 pub(crate) mod wait;
 

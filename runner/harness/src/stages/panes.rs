@@ -35,14 +35,19 @@ impl Panes {
         let start = self.stream.len();
         Header::single(pane.timestamp, pane.window.clone(), pane.info).encode(&mut self.stream);
         self.stream.extend(key);
-        let bytes = pane.chunks.iter().map(|chunk| chunk.bytes).sum::<usize>() + pane.values.len();
-        if may_spool && bytes > LARGE_BYTES {
+        if may_spool && bytes_of(pane) > LARGE_BYTES {
             let head = self.stream.split_off(start);
             self.large = Some(Large { head, chunks: pane.chunks.into(), tail: pane.values.into() });
             return false;
         }
         self.stream.extend((pane.count as u32).to_be_bytes());
-        self.bytes += self.stream.len() - start + bytes;
+        self.bytes += self.stream.len() - start;
+        self.push_values(pane)
+    }
+
+    /// The same for a pane whose values are whole elements.
+    pub fn push_values(&mut self, pane: &Pane) -> bool {
+        self.bytes += bytes_of(pane);
         self.chunks.extend(pane.chunks);
         self.gaps.resize(self.chunks.len(), self.stream.len());
         self.stream.extend(pane.values);
@@ -76,6 +81,10 @@ impl Panes {
         };
         Ok((elements::split(self.stream, encoding)?, spooled))
     }
+}
+
+fn bytes_of(pane: &Pane) -> usize {
+    pane.chunks.iter().map(|chunk| chunk.bytes).sum::<usize>() + pane.values.len()
 }
 
 impl Large {

@@ -110,8 +110,12 @@ impl Sdk {
         })
     }
 
-    /// Whether an element in a window that has expired is too late for it.
-    pub fn needs_open_windows(&self) -> bool {
+    /// If its input is sorted by time, the stage that sorts it does this.
+    pub fn drops_late_data(&self) -> bool {
+        self.needs_open_windows() && !self.input.bounded && !self.processor.stage.requires_time_sorted_input
+    }
+
+    fn needs_open_windows(&self) -> bool {
         self.expires_views || matches!(self.kept, Kept::Keys(_))
     }
 
@@ -187,7 +191,7 @@ impl Sdk {
 
     fn admit(&self, elements: &BinaryArray, now: Now, output: &mut Output) -> Result<BinaryArray, StageError> {
         // A job in lockstep has no checkpoints, and so its views keep all their windows.
-        if self.input.bounded || !self.needs_open_windows() || self.expires_views && now.step.is_some() {
+        if !self.drops_late_data() || self.expires_views && now.step.is_some() {
             return Ok(elements.clone());
         }
         let mut late = Late::default();

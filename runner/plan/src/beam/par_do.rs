@@ -10,10 +10,8 @@ use super::{refusal, strategy};
 use crate::error::Result;
 
 pub fn check(sdk: &Sdk, inputs: &[String], catalog: &Catalog) -> Result<()> {
-    if sdk.par_do.requires_time_sorted_input {
-        return Err(refusal(
-            "time-sorted input is not supported; buffer the elements in state and sort them on a timer",
-        ));
+    if sdk.par_do.requires_time_sorted_input && !sdk.is_stateful() {
+        return Err(refusal("time-sorted input is sorted within each key, and so needs a DoFn with state or timers"));
     }
     if sdk.is_stateful() && !sdk.par_do.restriction_coder_id.is_empty() {
         return Err(refusal("a splittable DoFn cannot have state or timers; move them to a DoFn of their own"));

@@ -27,6 +27,7 @@ pub fn stage(id: String, fused: Fused, catalog: &mut Catalog, environments: &Env
     let environment = environments.get(&first.environment)?.environment.clone();
     let (name, step, input) = (first.name.clone(), first.step.clone(), first.inputs[0].clone());
     let (kind, side_inputs) = expose(&mut first, catalog)?;
+    let requires_time_sorted_input = matches!(&first.op, Op::Sdk(sdk) if sdk.par_do.requires_time_sorted_input);
     let source_output = first.inputs[0].clone();
 
     let descriptor = ProcessBundleDescriptor { id, ..Default::default() };
@@ -68,6 +69,7 @@ pub fn stage(id: String, fused: Fused, catalog: &mut Catalog, environments: &Env
         side_inputs,
         kind,
         reads_state_backed_iterables,
+        requires_time_sorted_input,
         step_names,
         max_active_bundles,
     })

@@ -139,7 +139,7 @@ fn a_leaf_that_its_environment_lists_runs_there() {
 
 #[test]
 fn what_a_par_do_cannot_have_is_refused_by_name() {
-    let sorted = ParDoPayload { requires_time_sorted_input: true, ..stateful() };
+    let sorted = ParDoPayload { requires_time_sorted_input: true, ..Default::default() };
     for (payload, inputs, cause) in [
         (sorted, &[PAIRS][..], "time-sorted input"),
         (stateful(), &["m:kv(string,varint):sessions"], "merging windows"),
