@@ -8,4 +8,4 @@ mod write;
 pub use client::Problem;
 pub use read::{Cursor, Message, Partition, Position, Reader, Start, Subscription, View};
 pub use settings::{Role, Settings};
-pub use write::{Destination, Identity, Publisher, Record, Sender, Shard};
+pub use write::{Destination, Identity, Publisher, Record, Sender, Shard, pack_header};

@@ -1,5 +1,6 @@
 //! Writes records to a topic. Every call blocks until the broker has them, and tries again for as long as it may.
 
+mod headers;
 mod progress;
 mod transactions;
 
@@ -10,8 +11,9 @@ use futures::executor::block_on;
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig};
 
+pub use self::headers::pack_header;
 pub use self::transactions::{Identity, Publisher, Shard};
 use crate::client::{self, Context, TIMEOUT, lock};
 use crate::{Problem, Settings};
@@ -27,11 +29,13 @@ type Producer = BaseProducer<Context>;
 pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
+    /// As [`pack_header`] writes them.
+    pub headers: Option<&'a [u8]>,
 }
 
 impl Record<'_> {
     pub fn size(self) -> usize {
-        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len)
+        [self.key, self.value, self.headers].into_iter().flatten().map(<[u8]>::len).sum()
     }
 }
 
@@ -113,8 +117,9 @@ impl Destination {
     fn deliver(&self, producer: &Producer, topic: &str, records: &[Record]) -> Result<(), (Vec<usize>, String)> {
         let context = producer.context();
         context.forget();
-        for (index, Record { key, value }) in records.iter().copied().enumerate() {
-            let record = BaseRecord { key, payload: value, ..BaseRecord::with_opaque_to(topic, index) };
+        for (index, Record { key, value, headers }) in records.iter().copied().enumerate() {
+            let headers = headers.map(headers::unpack);
+            let record = BaseRecord { key, payload: value, headers, ..BaseRecord::with_opaque_to(topic, index) };
             if let Err((error, _)) = producer.send(record) {
                 lock(&context.undelivered).push((index, error));
             }
@@ -126,6 +131,10 @@ impl Destination {
                 (self.report)(Some(self.problem(&context.explain("the broker does not answer"))));
             }
             producer.poll(if is_slow { POLL * 100 } else { POLL });
+            // A transaction that has failed sends no more, and otherwise records would overtake the one that failed.
+            if !lock(&context.undelivered).is_empty() {
+                producer.purge(PurgeConfig::default().queue().inflight());
+            }
             let left = producer.in_flight_count();
             if left < pending && !is_slow {
                 since = Instant::now();

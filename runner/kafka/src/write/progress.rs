@@ -48,7 +48,7 @@ fn prepare(settings: &Settings, reader: &Consumer, topic: &str) -> Result<(), St
                 Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => {
                     Err(format!("it cannot be created ({code}); create it, and {advice}"))
                 }
-                _ => Ok(()),
+                _ => wait_for("it has not appeared", || Ok(client::count_partitions(reader, topic)? > 0)),
             }
         }
         1 if topic_setting(&admin, topic, "cleanup.policy").is_none_or(|policy| policy == "compact") => Ok(()),
@@ -67,10 +67,15 @@ fn settle(settings: &Settings, reader: &Consumer, topic: &str) -> Result<(), Str
     let uncommitted = client::consumer(settings, "weirline", &[("isolation.level", "read_uncommitted")])?;
     let written = end(&uncommitted);
     client::discard(uncommitted);
-    let (written, began) = (written?, Instant::now());
-    while end(reader)? < written {
+    let written = written?;
+    wait_for("another writer has left a transaction open, which Kafka will abort", || Ok(end(reader)? >= written))
+}
+
+fn wait_for(otherwise: &str, is_so: impl Fn() -> Result<bool, String>) -> Result<(), String> {
+    let began = Instant::now();
+    while !is_so()? {
         if began.elapsed() > TIMEOUT {
-            return Err("another writer has left a transaction open, which Kafka will abort".to_owned());
+            return Err(otherwise.to_owned());
         }
         std::thread::sleep(Duration::from_millis(20));
     }

@@ -25,14 +25,15 @@ pub struct Identity {
 pub struct Publisher {
     destination: Destination,
     identity: Identity,
-    shards: Vec<Shard>,
+    /// How many records each is known to have.
+    shards: BTreeMap<Shard, u64>,
     /// For all shards or for none.
     open: BTreeMap<Shard, (Producer, Marker)>,
 }
 
 impl Publisher {
     /// All `shards` are taken over together, because a transaction that is open on one hides the markers of the others.
-    pub fn new(destination: Destination, identity: Identity, shards: Vec<Shard>) -> Self {
+    pub fn new(destination: Destination, identity: Identity, shards: BTreeMap<Shard, u64>) -> Self {
         Self { destination, identity, shards, open: BTreeMap::new() }
     }
 
@@ -43,7 +44,7 @@ impl Publisher {
 
     /// Lets go of all other shards.
     pub fn keep_only(&mut self, kept: Shard) {
-        self.shards = vec![kept];
+        self.shards.retain(|shard, _| *shard == kept);
         self.open.extract_if(.., |shard, _| *shard != kept).for_each(client::discard);
     }
 
@@ -51,10 +52,11 @@ impl Publisher {
     pub fn publish(&mut self, shard: Shard, first: u64, records: &[Record]) -> Result<(), String> {
         let Self { destination, identity, shards, open } = self;
         let progress = progress::topic_for(&destination.topic);
+        let next = Marker { published: first + records.len() as u64, attempt: identity.attempt };
+        shards.entry(shard).and_modify(|known| *known = next.published.max(*known));
         destination.persist(|| {
             take_over(destination, identity, shards, open)?;
             let (producer, marker) = open.get_mut(&shard).ok_or_else(|| Failure::Final(format!("no shard {shard}")))?;
-            let next = Marker { published: first + records.len() as u64, attempt: identity.attempt };
             if marker.published >= next.published {
                 return Ok(());
             }
@@ -86,14 +88,14 @@ impl Identity {
 fn take_over(
     destination: &Destination,
     identity: &Identity,
-    shards: &[Shard],
+    shards: &BTreeMap<Shard, u64>,
     open: &mut BTreeMap<Shard, (Producer, Marker)>,
 ) -> Result<(), Failure> {
     if !open.is_empty() {
         return Ok(());
     }
     let config = destination.producer_config()?;
-    let ids: Vec<_> = shards.iter().map(|shard| identity.id(*shard)).collect();
+    let ids: Vec<_> = shards.keys().map(|shard| identity.id(*shard)).collect();
     let fence = |id: &String| {
         let producer: Producer = client::create(config.clone().set("transactional.id", id))?;
         producer.init_transactions(TIMEOUT * 2).map_err(|error| format!("the transactional id `{id}`: {error}"))?;
@@ -109,7 +111,14 @@ fn take_over(
         return Err(Failure::Final(format!("a later attempt has taken over writing to `{}`", destination.topic)));
     }
     let markers = ids.iter().map(|id| markers.get(id).copied().unwrap_or_default());
-    open.extend(shards.iter().copied().zip(producers.into_iter().zip(markers)));
+    if markers.clone().zip(shards.values()).any(|(marker, known)| marker.published > *known) {
+        return Err(Failure::Final(format!(
+            "the job has written more to `{}` than its checkpoint knows of, so its state is an old copy; put the newest \
+             back, or start a new job",
+            destination.topic
+        )));
+    }
+    open.extend(shards.keys().copied().zip(producers.into_iter().zip(markers)));
     Ok(())
 }
 
@@ -117,7 +126,7 @@ fn transact(to: &Destination, producer: &Producer, records: &[Record], id: &str,
     let marker = serde_json::to_vec(&marker).map_err(|error| error.to_string())?;
     producer.begin_transaction().map_err(|error| error.to_string())?;
     // The marker goes last, so that the progress topic is seldom left with an open transaction.
-    let marker = [Record { key: Some(id.as_bytes()), value: Some(&marker) }];
+    let marker = [Record { key: Some(id.as_bytes()), value: Some(&marker), headers: None }];
     let sent = to.deliver(producer, &to.topic, records);
     if let Err((_, cause)) = sent.and_then(|()| to.deliver(producer, &progress::topic_for(&to.topic), &marker)) {
         // Only so that readers need not wait for the next try, which aborts it too.

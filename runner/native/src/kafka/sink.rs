@@ -72,26 +72,39 @@ struct Encoder {
 }
 
 impl Encoder {
-    /// The columns `key` and `value`.
+    /// The columns `key`, `value` and `headers`.
     fn encode(&self, rows: &RecordBatch) -> Result<Vec<(&'static str, ArrayRef, bool)>, StageError> {
         let bytes = |name| cast(&field(rows, name)?, &DataType::Binary);
         let no_keys = || new_null_array(&DataType::Binary, rows.num_rows());
         let (keys, values) = match &self.format {
             KafkaFormat::Record => (bytes("key")?, bytes("value")?),
-            KafkaFormat::Raw | KafkaFormat::String => (no_keys(), bytes("payload")?),
+            KafkaFormat::Raw | KafkaFormat::String => (no_keys(), bytes(self.schema.field(0).name())?),
             KafkaFormat::Json(_) => {
                 let lines = weirline_files::json_lines(&project(rows, &self.schema)?).map_err(file_error)?;
                 let objects: Vec<_> = lines.split(|byte| *byte == b'\n').take(rows.num_rows()).collect();
                 (no_keys(), Arc::new(BinaryArray::from_vec(objects)) as _)
             }
         };
-        Ok(vec![("key", keys, true), ("value", values, true)])
+        let headers = rows.column_by_name("headers").filter(|_| matches!(self.format, KafkaFormat::Record));
+        let headers = headers.map_or_else(no_keys, pack_headers);
+        Ok(vec![("key", keys, true), ("value", values, true), ("headers", headers, true)])
     }
+}
+
+fn pack_headers(lists: &ArrayRef) -> ArrayRef {
+    let pack = |headers: ArrayRef| {
+        let (headers, mut packed) = (headers.as_struct(), Vec::new());
+        for (key, value) in headers.column(0).as_string::<i32>().iter().zip(headers.column(1).as_binary::<i32>()) {
+            weirline_kafka::pack_header(key.unwrap_or_default(), value, &mut packed);
+        }
+        packed
+    };
+    Arc::new(lists.as_list::<i32>().iter().map(|headers| headers.map(pack)).collect::<BinaryArray>())
 }
 
 fn records(encoded: &RecordBatch) -> impl Iterator<Item = Record<'_>> {
     let column = |index| encoded.column(index).as_binary::<i32>().iter();
-    column(0).zip(column(1)).map(|(key, value)| Record { key, value })
+    column(0).zip(column(1)).zip(column(2)).map(|((key, value), headers)| Record { key, value, headers })
 }
 
 struct AtLeastOnce {
@@ -129,7 +142,7 @@ impl Stage for AtLeastOnce {
     }
 }
 
-/// Its rows are `key`, `value`, `shard` and `number`, and a shard's value is its next number. These are stored formats.
+/// Its rows are `key`, `value`, `headers`, `shard` and `number`, and a shard's value is its next number. These are stored formats.
 struct ExactlyOnce {
     encoder: Encoder,
     courier: Courier<Batches>,
@@ -148,7 +161,8 @@ impl ExactlyOnce {
         let own = state.key_groups();
         let shard = (0..KEY_GROUPS).map(nth_key_group).find(|group| own.contains(group)).unwrap_or(own.start);
         let shards = own.filter(|group| *group == shard || !state.bags_are_empty() && state.value(*group).is_some());
-        let (mut publisher, runtime) = (Publisher::new(to, identity, shards.collect()), Handle::current());
+        let shards = shards.map(|shard| Ok((shard, load(&*state, shard)?))).collect::<Result<_, StageError>>()?;
+        let (mut publisher, runtime) = (Publisher::new(to, identity, shards), Handle::current());
         let courier = Courier::new(move |jobs: Vec<Batches>| {
             publisher.connect().map_err(StageError::transient)?;
             for mut batches in jobs {
@@ -174,8 +188,8 @@ impl ExactlyOnce {
 
 /// Bags give their rows in the order in which they were added. If they did not, the marker would show a gap.
 fn publish(publisher: &mut Publisher, staged: &RecordBatch) -> Result<(), String> {
-    let shards = staged.column(2).as_primitive::<UInt16Type>().values();
-    let numbers = staged.column(3).as_primitive::<UInt64Type>().values();
+    let shards = staged.column(3).as_primitive::<UInt16Type>().values();
+    let numbers = staged.column(4).as_primitive::<UInt64Type>().values();
     let (mut transaction, mut bytes) = (Vec::new(), 0);
     for (row, record) in records(staged).enumerate() {
         bytes += record.size();
