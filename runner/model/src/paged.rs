@@ -50,13 +50,16 @@ impl Wakes {
     }
 }
 
+/// Takes a key, its state and its wakes.
+type Saver<'a> = &'a mut dyn FnMut(&[u8], &[u8], Wakes);
+
 /// The resident keys of a stage.
 pub trait Resident {
     /// Takes what `save` gave, for a key that has no state here.
     fn load(&mut self, key: &[u8], state: &[u8]) -> Result<(), StageError>;
 
     /// Gives each key that has any state, once.
-    fn save(&self, each: &mut dyn FnMut(&[u8], &[u8], Wakes));
+    fn save(&self, each: Saver<'_>);
 
     fn clear(&mut self);
 }
