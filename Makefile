@@ -16,7 +16,7 @@ export WEIRLINE_BIN_DIR
 CRD := crds/pipelinejobs.weirline.dev.yaml
 SCRIPTS := .ci/run $(filter-out %.py %/__pycache__,$(wildcard tools/*)) tests/java/run
 
-.PHONY: build images crds demo lint test test-rust test-local test-sdk test-cluster conformance bench
+.PHONY: build images crds demo lint test test-rust test-local test-sdk test-cluster faults conformance bench
 .NOTPARALLEL:
 
 # Always the whole workspace: a part of it would get other features, and so compile its dependencies again.
@@ -75,6 +75,10 @@ test-cluster: build
 	  echo "NOT RUN: the cluster tests, for the reason above. docs/testing.md says how to use another cluster."; \
 	  [ -z "$$CI" ]; \
 	fi
+
+faults: build
+	@tools/fetch python programs kafka
+	"$(VENV)/pytest" tests/faults --capture=no $(or $(ARGS),--faults 100)
 
 conformance: build
 	@tools/fetch python
