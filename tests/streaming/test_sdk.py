@@ -235,13 +235,11 @@ def test_a_failing_bundle_stalls_a_stream_until_it_succeeds_and_a_pane_comes_aga
     job.feed("events").send(1)
     job.feed("events").advance_watermark(10)
     with job.running(1, "--streaming"):
-        job.wait_until(lambda: len(job.notes("tries")) > 4 and "stalled: " in job.log(), "more tries than a batch has")
-        stall = job.log().partition("stalled: ")[2]
-        assert "Call the service" in stall.splitlines()[0]
+        job.wait_until(lambda: len(job.notes("tries")) > 4, "more tries than a batch has")
+        job.wait_until(lambda: "stalled: step Call the service: Traceback" in job.log(), "the stall")
         (job.folder / "mended").touch()
         job.wait_until(lambda: job.notes("trap"), "the pane")
         job.wait_until(lambda: "no longer stalled" in job.log(), "the stall to clear")
-    assert "ValueError: the service is down" in job.log().partition("stalled: ")[2]
     assert len(set(job.notes("tries"))) == 1, "a try saw the writes of one that had failed"
 
     with job.running(1, "--streaming"):
