@@ -117,7 +117,9 @@ def test_dead_letter(ns, tmp_path, python_images):
 
 def test_a_program_that_names_dataflow_runs_here_and_is_told_what_is_ignored(ns, tmp_path, python_images):
     ns.apply(program("dataflow.py"))
-    assert wait_for_log(ns, "ignores these Dataflow options").count("max_num_workers") == 1
+    ignores = "ignores these Dataflow options"
+    [warning] = [line for line in wait_for_log(ns, ignores).splitlines() if ignores in line]
+    assert "max_num_workers" in warning
     status = ns.wait_for_phase("Succeeded")
     assert lines(ns.download_claim(status["storage"]["claimName"], tmp_path) / "out/sum") == ["5050"]
 
