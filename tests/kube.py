@@ -17,6 +17,7 @@ import images
 from helpers import ROOT, Row, chain, step, wait_until
 
 TOOLBOX = "weirline.test/toolbox:1"
+OPERATOR = "deployment/weirline-operator"
 SMALL_PIPELINE = chain(step("Create", elements=[{"n": 1}, {"n": 2}]), step("WriteToJson", path="out/rows"))
 
 # Specs whose pods cannot start, and what `kubectl describe` must then say.
@@ -139,6 +140,16 @@ class Namespace:
 
     def wait_for_description(self, text: str, name: str = "job") -> None:
         wait_until(lambda: text in self.describe(name), f"describe to show {text!r}", every=0.5)
+
+    @contextmanager
+    def operator_down(self) -> Iterator[None]:
+        """In the operator's namespace. The block starts once its pod has gone."""
+        self.kubectl("scale", OPERATOR, "--replicas", "0")
+        try:
+            wait_until(lambda: not self.get("pods")["items"], "the operator to stop", every=0.2)
+            yield
+        finally:
+            self.kubectl("scale", OPERATOR, "--replicas", "1")
 
     def start(self, pod: Row) -> None:
         self.apply(pod)

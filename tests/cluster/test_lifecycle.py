@@ -8,13 +8,12 @@ import yaml
 
 import clickstream
 from helpers import composite, shards, wait_until
-from kube import job, true_conditions
+from kube import OPERATOR, job, true_conditions
 
 EVENTS = 1_200_000
 # One query that holds output back at a checkpoint, and one that holds state.
 QUERIES = ["etl", "sessions"]
 STAGED = "out/.weirline-"
-OPERATOR = "deployment/weirline-operator"
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +63,7 @@ class LongJob:
 
     def wait_for_a_checkpoint(self):
         wait_until(lambda: any(each["read"] for each in self.logged(0, "checkpoint committed")), "a checkpoint")
-        assert self.s3.keys("out/") == self.s3.keys(STAGED), "output was published before the end"
+        assert all(key.startswith(STAGED) for key in self.s3.keys("out/")), "output was published before the end"
 
     def check(self):
         status = self.ns.wait_for_phase("Succeeded")
@@ -110,12 +109,9 @@ def test_more_workers_take_over_from_the_checkpoint(ns, long_job):
 
 
 def test_a_job_finishes_while_the_operator_is_down(ns, operator, long_job):
-    operator.kubectl("scale", OPERATOR, "--replicas", "0")
-    try:
+    with operator.operator_down():
         ns.kubectl("wait", "pod", long_job.pods[0], "--for", "jsonpath={.status.phase}=Succeeded", "--timeout", "5m")
         assert ns.status()["phase"] != "Succeeded"
-    finally:
-        operator.kubectl("scale", OPERATOR, "--replicas", "1")
     assert long_job.check()["restarts"] == 0
     ns.wait_for_pods(0)
 

@@ -78,7 +78,7 @@ def test_the_exchange_refuses_strangers_and_earlier_attempts(job, coordinator):
         callers = [(identity, attempt) for identity in [*strangers(job), job.identity(OPERATOR)]]
         for identity, number in [*callers, (job.identity(JOB), attempt - 1)]:
             assert ask(job, coordinator, EXCHANGE_PORT, identity, struct.pack(">QQ", number, 1)) == b""
-        wait_until(lambda: len(coordinator.logged("refused a connection to the exchange")) == 5, "five refusals", 10)
+        wait_until(lambda: len(coordinator.logged("refused a connection to the exchange")) == 5, "five refusals")
 
 
 def test_a_worker_does_not_join_the_coordinator_of_another_job(job, coordinator):

@@ -1,5 +1,6 @@
 """Jobs that the Python SDK, in the test's own process, submits to `weirline serve`."""
 
+import copy
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -43,6 +44,16 @@ class Service:
 
         before = checkpoints()
         self.wait_until(job, lambda: checkpoints() > before, "a checkpoint")
+
+    def wait_for_commit(self, job, counter):
+        """Waits for a checkpoint that holds a bundle in which this counter was raised."""
+
+        def committed():
+            # A result would go on giving its first answer, so a copy asks.
+            found = copy.copy(job).metrics().query(beam.metrics.MetricsFilter().with_name(counter))["counters"]
+            return any(result.committed for result in found)
+
+        self.wait_until(job, committed, f"a checkpoint with {counter}")
 
     def attempts(self):
         children = self.server.process.children()

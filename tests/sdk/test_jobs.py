@@ -23,6 +23,8 @@ def test_max_active_bundles_per_worker_limits_the_bundles_that_run_at_once(start
     class Busy(beam.DoFn):
         def start_bundle(self):
             seen.note(+1)
+            # However far apart the harnesses start, the bundles that may overlap do. The rest get time to show.
+            wait_until(lambda: max(itertools.accumulate(seen.read())) >= most, "the other bundles")
             time.sleep(2)
 
         def process(self, _):

@@ -48,7 +48,6 @@ def test_a_second_environment_that_needs_docker_is_refused_by_its_step_and_image
     assert seen.read() == []
 
 
-@pytest.mark.timeout(90)
 def test_a_worker_pool_that_cannot_be_reached_fails_the_job_with_its_address(service):
     """https://github.com/apache/beam/issues/23932. A port that nothing listens on stands for the remote pool."""
     with socket.socket() as reserved:

@@ -64,6 +64,7 @@ def test_a_kill_loses_and_doubles_nothing(service, tmp_path, journal, point):
     def parse(line):
         if line == "0":
             starts.note(line)
+            beam.metrics.Metrics.counter("test", "first line").inc()
         if not checkpointed.exists():
             time.sleep(0.005)
         elif line.endswith("999"):
@@ -91,8 +92,7 @@ def test_a_kill_loses_and_doubles_nothing(service, tmp_path, journal, point):
     beside | "Beside" >> beam.io.WriteToText(str(out / "beside"))
 
     job = pipeline.run()
-    service.wait_until(job, starts.read, "the read to start")
-    service.wait_for_checkpoint(job)
+    service.wait_for_commit(job, "first line")
     checkpointed.touch()
     service.wait_until(job, trap.journal.read, point)
     service.kill_attempt()
