@@ -99,8 +99,9 @@ spec:
                     type: array
                   image:
                     description: |-
-                      The container image that holds the program and its Beam SDK, or yamlFile. With neither command nor yamlFile, it
-                      is a Flex Template, whose FLEX_TEMPLATE_* variables name the program. Its entrypoint is not run.
+                      The container image that holds the program and its Beam SDK, or yamlFile. Steps of Beam YAML that are not native
+                      run in its Python SDK. With none of command, yamlFile and yaml, it is a Flex Template, whose FLEX_TEMPLATE_*
+                      variables name the program. Its entrypoint is not run.
                     maxLength: 512
                     minLength: 1
                     nullable: true
@@ -140,10 +141,6 @@ spec:
                     parameters
                   reason: FieldValueForbidden
                   rule: "!has(self.args) || !(has(self.yaml) || has(self.yamlFile))"
-                - fieldPath: .image
-                  message: "inline yaml uses no image: remove image, or name a yamlFile in it"
-                  reason: FieldValueForbidden
-                  rule: "!has(self.image) || !has(self.yaml)"
               mode:
                 default: Batch
                 description: >-

@@ -76,38 +76,49 @@ def with_libraries(files: Files, program: Path, names: Iterable[str]) -> Layer:
     return Layer(files | system | {program: program}, {Path(images.BIN, name): program for name in names})
 
 
-def installed_with(name: str, found: dict[str, importlib.metadata.Distribution]) -> None:
-    """Adds the distributions that `pip install NAME` installs."""
+def installed_with(name: str, found: dict[str, importlib.metadata.Distribution], extra: str = "") -> None:
+    """Adds the distributions that `pip install NAME[EXTRA]` installs."""
     distribution = importlib.metadata.distribution(name)
     if found.setdefault(distribution.name, distribution) is distribution:
         for requirement in map(Requirement, distribution.requires or []):
-            if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
+            if not requirement.marker or requirement.marker.evaluate({"extra": extra}):
                 installed_with(requirement.name, found)
 
 
-def python(setuptools: Path) -> Layer:
-    """This interpreter with pip, setuptools and wheel, as in Python's own images, and Beam without extras. No shell."""
-    program = Path(sys.executable).resolve()
-    ask = [str(program), "-c", "import site; print(site.getsitepackages()[0])"]
-    site = Path(subprocess.check_output(ask, text=True).strip())
-    # Nothing can write bytecode in a pod, where compiling all this would take each process many seconds.
-    warm = "import sys; sys.dont_write_bytecode = False; import apache_beam.runners.worker.sdk_worker_main, \
-        apache_beam.runners.portability.portable_runner, pip._internal.commands.install, pip._internal.cli.main"
-    subprocess.run([sys.executable, "-c", warm], check=True)
+def site_packages() -> Path:
+    """That of the interpreter itself, outside any virtual environment."""
+    ask = [str(Path(sys.executable).resolve()), "-c", "import site; print(site.getsitepackages()[0])"]
+    return Path(subprocess.check_output(ask, text=True).strip())
 
-    stdlib = Path(sysconfig.get_path("stdlib"))
-    files = tree(setuptools, site)
-    for entry in stdlib.iterdir():
+
+def packages(name: str, modules: Iterable[str], extra: str = "") -> Files:
+    """What `pip install NAME[EXTRA]` installs, with the bytecode that importing `modules` needs."""
+    # Nothing can write bytecode in a pod, where compiling all this would take each process many seconds.
+    warm = f"import sys; sys.dont_write_bytecode = False; import {', '.join(modules)}"
+    subprocess.run([sys.executable, "-c", warm], check=True)
+    distributions: dict[str, importlib.metadata.Distribution] = {}
+    installed_with(name, distributions, extra)
+    files, here, site = Files(), Path(sysconfig.get_path("purelib")), site_packages()
+    for top in {file.parts[0] for each in distributions.values() for file in each.files or []} - {".."}:
+        files |= tree(here / top, site / top) if (here / top).is_dir() else {site / top: here / top}
+    return {name: file for name, file in files.items() if file.exists()}
+
+
+def python(setuptools: Path) -> tuple[Layer, Layer]:
+    """This interpreter with pip, setuptools and wheel, as in Python's own images, and Beam without extras. No shell.
+
+    The second layer adds Beam's `yaml` extra, whose pandas would slow every other program's start.
+    """
+    with_yaml = packages("apache-beam", ["apache_beam.yaml"], "yaml")
+    beam = ["apache_beam.runners.worker.sdk_worker_main", "apache_beam.runners.portability.portable_runner"]
+    files = packages("apache-beam", beam) | tree(setuptools, site_packages())
+    files |= packages("pip", ["pip._internal.commands.install", "pip._internal.cli.main"])
+    for entry in Path(sysconfig.get_path("stdlib")).iterdir():
         if not UNUSED_STDLIB.fullmatch(entry.name):
             files |= tree(entry) if entry.is_dir() else {entry: entry}
-    distributions: dict[str, importlib.metadata.Distribution] = {}
-    for name in ["apache-beam", "pip"]:
-        installed_with(name, distributions)
-    packages = Path(sysconfig.get_path("purelib"))
-    for top in {file.parts[0] for each in distributions.values() for file in each.files or []} - {".."}:
-        files |= tree(packages / top, site / top) if (packages / top).is_dir() else {site / top: packages / top}
-    files = {name: file for name, file in files.items() if ".opt-" not in name.name and file.exists()}
-    return with_libraries(files, program, ["python", "python3"])
+    files = {name: file for name, file in files.items() if ".opt-" not in name.name}
+    extra = {name: file for name, file in with_yaml.items() if name not in files and "tests" not in name.parts}
+    return with_libraries(files, Path(sys.executable).resolve(), ["python", "python3"]), Layer(extra)
 
 
 def java(program: Path) -> Layer:

@@ -7,12 +7,15 @@ and leave these steps as bytes in Beam's row coder. If Beam refuses a step, its 
 # ruff: noqa: E402
 from __future__ import annotations
 
+import base64
+import datetime
+import decimal
 import json
 import logging
 import numbers
 import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -96,6 +99,38 @@ def check(value: Any, described: Any, field: str) -> None:
         raise TypeError(f"`{field}` is a {type(value).__name__}, not what Beam inferred; give it an `output_type`")
 
 
+def plain(value: Any) -> Any:
+    """A value in the types that `json` writes, spelt as a native sink would."""
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if hasattr(value, "_asdict"):
+        return plain(value._asdict())
+    if isinstance(value, Mapping):
+        return {plain(key): plain(item) for key, item in value.items()}
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, Timestamp):
+        return value.to_rfc3339()
+    if isinstance(value, (datetime.date, datetime.time)):
+        return value.isoformat()
+    if isinstance(value, (decimal.Decimal, uuid.UUID)):
+        return str(value)
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, Iterable):
+        return [plain(item) for item in value]
+    raise TypeError(f"a {type(value).__name__} cannot be written to a file; turn it into text first")
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(plain(value), ensure_ascii=False, separators=(",", ":"))
+
+
+def as_cell(value: Any) -> str | None:
+    value = plain(value)
+    return as_json(value) if isinstance(value, (dict, list)) else None if value is None else str(value)
+
+
 def window_fn(described: Any) -> Any:
     name, *millis = described
     lengths = [Duration(micros=1000 * length) for length in millis]
@@ -145,10 +180,26 @@ def receive(pipeline: Any, step: str, source: Any) -> Any:
     )
 
 
-def offer(output: Any, step: str, name: str, row: Any) -> None:
+def as_text(output: Any, form: str) -> tuple[Any, Callable[[Any], Any]] | None:
+    """For a sink whose rows have no native types: the row of text that it gets, and how to make one."""
+    try:
+        names = [field.name for field in schemas.schema_from_element_type(output.element_type).fields]
+    except (TypeError, ValueError):
+        return None
+    if form == "json":
+        return {"row": [["line", "STRING"]]}, lambda row: beam.Row(
+            line=as_json({name: getattr(row, name) for name in names})
+        )
+    return {"row": [[name, "STRING"] for name in names]}, lambda row: beam.Row(
+        **{name: as_cell(getattr(row, name)) for name in names}
+    )
+
+
+def offer(output: Any, step: str, name: str, row: Any, convert: Callable[[Any], Any] = lambda row: row) -> None:
     coder = RowCoder(schema(row))
 
     def encode(element: Any) -> bytes:
+        element = convert(element)
         check(element, row, "")
         return bytes(coder.encode(element))
 
@@ -186,19 +237,26 @@ def add(pipeline: Any, step: Any, providers: Any, outputs: dict[tuple[str, str],
         for source in step["inputs"]
     }
     described: dict[str, Any] = {}
+    offers: list[Any] = []
 
     def build(given: Any) -> Any:
         result = apply(step, given, providers)
         for wanted in step["outputs"]:
             outputs[name, wanted["name"]] = output = pick(result, wanted, config)
-            described[wanted["name"]] = describe_output(output)
+            described[wanted["name"]] = row = describe_output(output)
+            if isinstance(row, dict):
+                offers.append((output, name, wanted["boundary"], row))
+                continue
+            for sink in wanted["texts"]:
+                if text := as_text(output, sink["form"]):
+                    described[sink["boundary"]] = text[0]
+                    offers.append((output, name, sink["boundary"], *text))
         return result
 
     given = inputs if len(inputs) > 1 else next(iter(inputs.values()), pipeline)
     _ = given | name >> Labelled(pipeline, build, step=name, outputs=described)
-    for wanted in step["outputs"]:
-        if isinstance(row := described[wanted["name"]], dict):
-            offer(outputs[name, wanted["name"]], name, wanted["boundary"], row)
+    for offered in offers:
+        offer(*offered)
 
 
 def refuse_other_sdks(provider: Any) -> None:

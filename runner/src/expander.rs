@@ -1,11 +1,10 @@
 //! Has Beam's Python SDK expand the steps of a Beam YAML pipeline that are not native, by running `expand.py` as a
 //! program. It runs once for each such step, since what one gives decides whether the next is native.
 
-use std::process::Stdio;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use weirline_control::FailureReason;
-use weirline_jobs::{Host, Invocation, Resources};
+use weirline_jobs::{Host, Invocation, Resources, Task};
 use weirline_plan::Plan;
 
 use crate::coordinator::Fault;
@@ -14,12 +13,15 @@ use crate::staging::StagedPipeline;
 
 const PYTHON: &str = "python3";
 const SCRIPT: &str = include_str!("expand.py");
-/// Importing it would take seconds.
-const FIND_BEAM: &str = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('apache_beam'))";
+/// Importing Beam would take seconds. The others come with its `yaml` extra.
+const FIND_BEAM: &str = "import importlib.util, sys; \
+    sys.exit(not all(map(importlib.util.find_spec, ['apache_beam', 'docstring_parser', 'jinja2', 'pandas'])))";
 const NONE_HERE: &str = "The step would run in Beam's Python SDK, but no `python3` on PATH has it. Install it with \
     `pip install 'apache-beam[yaml]'`, or keep to the native subset";
-const NONE_IN_POD: &str = "The step would run in Beam's Python SDK, which a cluster gives only to programs. Keep to the \
-    native subset, or run the file as a program, as docs/yaml.md shows";
+const NONE_IN_IMAGE: &str = "The step would run in Beam's Python SDK, but the graph image has no `python3` on PATH with \
+    it. Add `pip install 'apache-beam[yaml]'` to the image, or keep to the native subset";
+const NO_IMAGE: &str = "The step would run in Beam's Python SDK, but the job has no graph image. Name one with `python3` \
+    and apache-beam[yaml] in spec.graph.image, or keep to the native subset";
 
 pub struct Expander {
     sdk: Option<(Host, Resources)>,
@@ -43,9 +45,9 @@ impl Expander {
         {
             let refusal = |message| Fault::from(weirline_plan::Error { message, ..reason.clone() });
             let missing = |advice| refusal(format!("{}. {advice}", reason.message));
-            let Some((host, resources)) = &self.sdk else { return Err(missing(NONE_IN_POD)) };
-            if last.is_none() && matches!(host, Host::Local { .. }) && !has_beam().await {
-                return Err(missing(NONE_HERE));
+            let Some((host, resources)) = &self.sdk else { return Err(missing(NO_IMAGE)) };
+            if last.is_none() && !has_beam(host).await? {
+                return Err(missing(if matches!(host, Host::Local { .. }) { NONE_HERE } else { NONE_IN_IMAGE }));
             }
             if last.replace(request.clone()).as_ref() == Some(&request) {
                 return Err(refusal(
@@ -76,8 +78,12 @@ impl Expander {
     }
 }
 
-async fn has_beam() -> bool {
-    let mut python = tokio::process::Command::new(PYTHON);
-    let status = python.args(["-c", FIND_BEAM]).stdin(Stdio::null()).stderr(Stdio::null()).status();
-    status.await.is_ok_and(|status| status.success())
+async fn has_beam(host: &Host) -> Result<bool, Fault> {
+    let trouble = |message| Fault::new(FailureReason::WorkerCrashed, message, true);
+    let invocation =
+        Invocation { command: [PYTHON, "-c", FIND_BEAM].map(String::from).into(), ..Invocation::default() };
+    let task = Task::Program { invocation, endpoint: String::new(), folder: host.folder() };
+    let process = host.start(&task).await.map_err(trouble)?;
+    let ending = process.wait().await;
+    if process.was_lost() { Err(trouble(format!("`{PYTHON}` {}", ending.how))) } else { Ok(ending.success) }
 }

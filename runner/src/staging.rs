@@ -102,19 +102,30 @@ pub fn admit(pipeline: &beam::Pipeline, resources: &Resources) -> Result<Graph, 
 /// Refuses a sink whose output would vanish with its pod.
 pub fn check_sinks(graph: &Graph, mounts: &[Mount]) -> Result<(), Fault> {
     for step in &graph.steps {
-        if let Transform::Write(spec) = &step.transform
-            && let Some(path) = weirline_files::local_path(&spec.path)
-            && !is_durable(&path, mounts)
-        {
-            let message = format!(
-                "{} is not on a writable volume that outlives the pod, so the output would vanish with it. Write to \
-                 s3://, or mount a PersistentVolumeClaim there with spec.workers.volumes and volumeMounts.",
-                path.display()
-            );
-            return Err(invalid(Some(&step.name), Some(step.line), &message));
+        if let Transform::Write(spec) = &step.transform {
+            check_sink(&spec.path, mounts).map_err(|refusal| invalid(Some(&step.name), Some(step.line), &refusal))?;
         }
     }
     Ok(())
+}
+
+/// The same for an SDK's sinks. A relative path starts from the image's working directory, which is not known here, and
+/// which is read-only unless it is a volume.
+pub fn check_sdk_sinks(staged: &StagedPipeline, mounts: &[Mount]) -> Result<(), Fault> {
+    let sinks = staged.submission().into_iter().flat_map(|submission| weirline_plan::file_sinks(&submission.pipeline));
+    for (step, pattern) in sinks.filter(|(_, pattern)| pattern.starts_with('/')) {
+        check_sink(&pattern, mounts).map_err(|refusal| invalid(Some(step), None, &refusal))?;
+    }
+    Ok(())
+}
+
+fn check_sink(url: &str, mounts: &[Mount]) -> Result<(), String> {
+    let Some(path) = weirline_files::local_path(url).filter(|path| !is_durable(path, mounts)) else { return Ok(()) };
+    Err(format!(
+        "{} is not on a writable volume that outlives the pod, so the output would vanish with it. Write to s3://, or \
+         mount a PersistentVolumeClaim there with spec.workers.volumes and volumeMounts.",
+        path.display()
+    ))
 }
 
 /// A sink's path is a prefix of file names, so it is its folder that must be on the volume.

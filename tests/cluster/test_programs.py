@@ -10,14 +10,15 @@ from pathlib import Path
 
 import minio
 import pytest
+import yaml
 
 import sdk_images
-from helpers import EXAMPLES, S3_PASSWORD, S3_REGION, S3_USER, bag, files_under, wait_until
-from kube import conditions, job, load_image
+from helpers import EXAMPLES, S3_PASSWORD, S3_REGION, S3_USER, bag, chain, files_under, read_rows, step, wait_until
+from kube import TOOLBOX, conditions, job, load_image
 from sdk_images import Image, Layer, tree
 
 CACHE = Path(os.environ.get("WEIRLINE_CACHE", Path.home() / ".cache/weirline"))
-PLAIN, FLEX, BOOT = (f"weirline.test/{name}:1" for name in ["plain", "flex", "boot"])
+PLAIN, FLEX, BOOT, YAML = (f"weirline.test/{name}:1" for name in ["plain", "flex", "boot", "yaml"])
 PACKAGES = {"requirements_file": "project/requirements.txt", "setup_file": "project/setup.py"}
 
 
@@ -37,11 +38,12 @@ def python_images(operator, fetched, tmp_path_factory):
         wheel.writestr("gauge-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: gauge\nVersion: 1\n")
         wheel.writestr("gauge-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         wheel.writestr("gauge-1.dist-info/RECORD", "")
-    python = sdk_images.python(fetched("setuptools", "Python"))
+    python, yaml_extra = sdk_images.python(fetched("setuptools", "Python"))
     programs = Layer(tree(Path(__file__).with_name("programs"), "/app") | tree(folder, "/wheels"))
     template = {f"FLEX_TEMPLATE_PYTHON_{name.upper()}": f"/app/{path}" for name, path in PACKAGES.items()}
     named = {
         PLAIN: Image([python, programs]),
+        YAML: Image([python, programs, yaml_extra]),
         FLEX: Image([python, programs], template | {"FLEX_TEMPLATE_PYTHON_PY_FILE": "/app/staged.py"}),
     }
     for example in ["word-count-python", "dead-letter-python"]:
@@ -95,6 +97,16 @@ def wait_for_log(ns, text):
     return wait_until(found, f"{text!r} in the worker's log", seconds=300, every=0.5)
 
 
+def release(ns):
+    """Lets dataflow.py end."""
+    [pod] = ns.wait_for_pods(1)
+    name = pod["metadata"]["name"]
+    ns.kubectl("wait", "pod", name, "--for", "condition=Ready", "--timeout", "3m")
+    # The container may be stopped before this command has ended.
+    ns.call("exec", name, "--container", "sdk", "--", "python", "-c", "open('/tmp/go', 'w')")
+    return name
+
+
 @pytest.mark.parametrize(("language", "image"), [("python", "python_images"), ("java", "java_image")])
 def test_word_count(ns, tmp_path, request, language, image):
     request.getfixturevalue(image)
@@ -120,6 +132,7 @@ def test_a_program_that_names_dataflow_runs_here_and_is_told_what_is_ignored(ns,
     ignores = "ignores these Dataflow options"
     [warning] = [line for line in wait_for_log(ns, ignores).splitlines() if ignores in line]
     assert "max_num_workers" in warning
+    release(ns)
     status = ns.wait_for_phase("Succeeded")
     assert lines(ns.download_claim(status["storage"]["claimName"], tmp_path) / "out/sum") == ["5050"]
 
@@ -139,8 +152,9 @@ def test_packages_reach_a_later_worker_with_no_shared_volume(
         ns.apply(job(graph=graph, workers=workers, storage={"url": f"{s3.url}/state"}))
 
     apply()
-    wait_for_log(ns, "the gate is shut")
-    assert ("Provision info" in log(ns, "sdk")) == (image == BOOT)
+    logged = wait_for_log(ns, "the gate is shut")
+    assert ("shut in /opt/apache/beam-venv" in logged) == (image == BOOT)
+    assert "private-value" not in logged + log(ns, "sdk")
     assert ns.get("pvc")["items"] == []
 
     host = minio_service[1].removeprefix("http://")
@@ -153,21 +167,17 @@ def test_packages_reach_a_later_worker_with_no_shared_volume(
 
 def test_a_pod_completes_with_its_sidecar_while_the_operator_is_down(ns, operator, python_images):
     ns.apply(program("dataflow.py"))
-    [pod] = ns.wait_for_pods(1)
-    operator.kubectl("scale", "deployment/weirline-operator", "--replicas", "0")
-    try:
-        completed = "jsonpath={.status.phase}=Succeeded"
-        ns.kubectl("wait", "pod", pod["metadata"]["name"], "--for", completed, "--timeout", "3m")
-    finally:
-        operator.kubectl("scale", "deployment/weirline-operator", "--replicas", "1")
+    ns.wait_for_pods(1)
+    with operator.operator_down():
+        ns.kubectl("wait", "pod", release(ns), "--for", "jsonpath={.status.phase}=Succeeded", "--timeout", "3m")
     ns.wait_for_phase("Succeeded")
 
 
 def test_a_failing_step_is_named_with_the_end_of_its_traceback(ns, python_images):
     ns.apply(program("faulty.py", "raise"))
-    step = ns.wait_for_phase("Failed")["failedStep"]
-    assert (step["name"], step["count"]) == ("Invert", 4)
-    assert re.search(r'faulty.py", line \d+, in divide\n.*ZeroDivisionError', step["message"], re.DOTALL)
+    failed = ns.wait_for_phase("Failed")["failedStep"]
+    assert (failed["name"], failed["count"]) == ("Invert", 4)
+    assert re.search(r'faulty.py", line \d+, in divide\n.*ZeroDivisionError', failed["message"], re.DOTALL)
 
 
 def test_a_program_that_dies_on_import_fails_the_job_with_its_error(ns, python_images):
@@ -188,6 +198,57 @@ def test_output_to_a_relative_path_fails_and_is_not_lost_with_the_pod(ns, python
     if image == BOOT:
         fetched("boot/container", "Go")
     ns.apply(program("faulty.py", "relative", image=image))
-    step = ns.wait_for_phase("Failed")["failedStep"]
-    assert step["name"].startswith("Write/")
-    assert re.search("Read-only file system|Permission denied", step["message"])
+    failed = ns.wait_for_phase("Failed")["failedStep"]
+    assert failed["name"].startswith("Write/")
+    assert re.search("Read-only file system|Permission denied", failed["message"])
+
+
+def test_a_java_sink_that_would_vanish_with_its_pod_is_refused(ns, java_image):
+    graph = {"image": "example.com/word-count-java:1", "command": ["java", "-jar", "word-count.jar"]}
+    graph["parameters"] = {"input": "weir.txt", "output": "/tmp/counts"}
+    ns.apply(job(graph=graph, workers={"machineType": "custom-1-1024"}))
+    failed = conditions(ns.wait_for_phase("Failed"))["Failed"]
+    assert failed["reason"] == "InvalidPipeline"
+    assert re.search(r"Write/.*/tmp/counts.* would vanish", failed["message"]), failed
+
+
+def test_a_java_harness_prints_no_options(weirline, fetched, tmp_path):
+    """It needs no pod, but only this tier has the jar."""
+    graph = {"command": ["java", "-jar", str(fetched("word-count-java/target/word-count.jar", "Maven"))]}
+    graph["parameters"] = {"input": str(EXAMPLES / "word-count-java/weir.txt"), "output": "counts"}
+    weirline.env["RUST_LOG"] = "warn,sdk=debug"
+    printed = weirline.run(yaml.safe_dump(job(graph=graph | {"args": ["--jobName=hunter2"]})), "--workers=1")
+    assert lines(tmp_path / "counts")
+    assert "hunter2" not in printed
+    assert "Harness ID" not in printed
+
+
+SQUARES = chain(
+    step("Create", elements=[{"n": n} for n in range(100)]),
+    step("MapToFields", "Parity", language="python", append=True, fields={"odd": "n % 2"}),
+    step(
+        "MapToFields",
+        "Square",
+        language="python",
+        fields={"odd": "odd", "n": {"callable": "lambda row: row.n ** 2", "output_type": "integer"}},
+    ),
+    step("Combine", group_by="odd", combine={"n": "sum"}),
+    step("WriteToJson", path="out/sums"),
+)
+
+
+def test_a_yaml_callable_runs_in_the_graph_image_between_native_steps(ns, tmp_path, python_images):
+    # Two small workers fit the node, and importing Beam takes seconds of a whole CPU.
+    unthrottled = {"podTemplate": {"spec": {"containers": [{"name": "sdk", "resources": {"limits": {"cpu": "2"}}}]}}}
+    ns.apply(job(graph={"image": YAML, "yaml": SQUARES}, workers=unthrottled, autoscaling={"initialWorkers": 2}))
+    status = ns.wait_for_phase("Succeeded")
+    assert "records" not in status
+    sums = read_rows(ns.download_claim(status["storage"]["claimName"], tmp_path) / "out/sums")
+    assert bag(sums) == bag({"odd": odd, "n": sum(n * n for n in range(odd, 100, 2))} for odd in (0, 1))
+
+
+def test_an_image_without_an_sdk_is_told_which_yaml_step_needs_one(ns):
+    ns.apply(job(graph={"image": TOOLBOX, "yaml": SQUARES}))
+    failed = ns.wait_for_phase("Failed")["failedStep"]
+    assert failed["name"] == "Square"
+    assert re.search("`callable` needs Beam's Python SDK.*the graph image has no `python3`", failed["message"])

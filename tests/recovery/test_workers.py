@@ -209,3 +209,4 @@ def test_a_worker_without_an_sdk_names_the_step_that_needs_one(job):
     failed = worker.report()["state"]["failed"]
     assert (failed["reason"], failed["step"]) == ("InvalidPipeline", "Mine")
     assert "`callable` needs Beam's Python SDK" in failed["message"]
+    assert "spec.graph.image" in failed["message"]

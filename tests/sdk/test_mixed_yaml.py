@@ -1,5 +1,7 @@
 """Beam YAML whose steps are partly native, and partly run in the Python SDK."""
 
+import csv
+import json
 import os
 import subprocess
 import sys
@@ -11,7 +13,7 @@ import yaml
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.yaml import yaml_transform
 
-from helpers import bag, chain, composite, files_under, read_lines, read_rows, step, wait_until, window
+from helpers import bag, chain, composite, files_under, read_lines, read_rows, shards, step, wait_until, window
 
 ORDERS = step("Create", "Orders", elements=[{"k": "a", "n": 1}, {"k": "a", "n": 2}, {"k": "b", "n": 0}])
 TOP = {"fn": {"type": "apache_beam.transforms.combiners.TopCombineFn", "config": {"n": 1}}}
@@ -49,7 +51,9 @@ def test_a_callable_runs_between_native_steps(weirline, tmp_path):
     assert [line for line in listing.splitlines() if line.startswith("In the SDK")] == [
         "In the SDK: line 26, step Square: `callable` needs Beam's Python SDK"
     ]
-    assert "records read" not in weirline.run(pipeline)
+    printed = weirline.run(pipeline)
+    assert "records read" not in printed
+    assert "WARN" not in printed
     assert read_rows(tmp_path / "out/rows") == [{"k": "a", "n": 5}]
 
 
@@ -128,10 +132,39 @@ def test_a_killed_run_resumes_without_expanding_again(weirline, tmp_path):
     assert (tmp_path / "expansions").read_text() == expansions
 
 
-def test_validate_says_why_a_sink_is_not_native(weirline):
-    pipeline = chain(ORDERS, python("Any", fields={"v": call("lambda row: eval('1')")}), SINK)
-    listing = weirline.run(pipeline, command="validate")
-    assert "step WriteToJson: the output of `Any` has no native type for `v`; an `output_type`" in listing
+def test_sinks_stay_native_after_fields_that_have_no_type(weirline, tmp_path):
+    day = "import datetime\ndef day(row):\n  return datetime.date(2020, 1, row.n)"
+    fields = {"v": call("lambda row: {'é': [2 / row.n, None, b'ab']}"), "day": call(day)}
+    weirline.run(
+        composite(
+            ORDERS,
+            python("Any", "Orders", fields=fields, error_handling={"output": "bad"}),
+            SINK | {"input": "Any"},
+            step("WriteToCsv", "Table", "Any", path="out/table"),
+            step("WriteToJson", "Dead", "Any.bad", path="out/dead"),
+        )
+    )
+    rows = [{"v": {"é": [2 / n, None, "YWI="]}, "day": f"2020-01-0{n}"} for n in (1, 2)]
+    assert bag(read_rows(tmp_path / "out/rows")) == bag(rows)
+    table = [row for shard in shards(tmp_path / "out/table") for row in csv.DictReader(shard.read_text().splitlines())]
+    assert bag(row | {"v": json.loads(row["v"])} for row in table) == bag(rows)
+    assert [row["element"] for row in read_rows(tmp_path / "out/dead")] == [{"k": "b", "n": 0}]
+
+
+def test_javascript_runs_between_native_steps(weirline, tmp_path):
+    fields = {"k": "k.toUpperCase()", "big": call("function big(row) { return row.n > 1 }")}
+    weirline.run(chain(ORDERS, step("MapToFields", language="javascript", fields=fields), SINK))
+    assert bag(read_rows(tmp_path / "out/rows")) == bag(
+        [{"k": "A", "big": False}, {"k": "A", "big": True}, {"k": "B", "big": False}]
+    )
+
+
+def test_an_included_yaml_provider_takes_its_config(weirline, tmp_path):
+    body = python(None, fields={"n": {"expression": "n + {{ by }}", "output_type": "integer"}})
+    add = {"config_schema": {"properties": {"by": {"type": "integer"}}}, "body": body}
+    (tmp_path / "library.yaml").write_text(yaml.safe_dump([{"type": "yaml", "transforms": {"Add": add}}]))
+    weirline.run(chain(ORDERS, step("Add", by=10), SINK) + yaml.safe_dump({"providers": [{"include": "library.yaml"}]}))
+    assert bag(read_rows(tmp_path / "out/rows")) == bag({"n": n} for n in (10, 11, 12))
 
 
 @pytest.mark.parametrize(
@@ -219,8 +252,13 @@ JAVA = [{"type": "javaJar", "config": {"jar": "empty.jar"}, "transforms": {"From
         ([python("Bad", fields={"x": call("lambda row: (")}), SINK], [], "Beam's Python SDK refuses it"),
         ([step("FromJava", "Bad"), SINK], JAVA, "only transforms that are written in Python"),
         ([python("Bad", fields={"x": "lenn(k)"}), SINK], [], "did you mean `len`?"),
+        (
+            [python("Any", fields={"v": call("lambda row: eval('1')")}), step("WriteToParquet", "Bad", path="out")],
+            [],
+            "the output of `Any` has no native type for `v`; this sink needs an `output_type`",
+        ),
     ],
-    ids=["windowing", "unbounded", "syntax", "java", "typo"],
+    ids=["windowing", "unbounded", "syntax", "java", "typo", "untyped parquet"],
 )
 def test_what_cannot_run_is_refused_by_name(weirline, tmp_path, steps, providers, cause):
     (tmp_path / "empty.jar").touch()

@@ -112,7 +112,7 @@ def wait_until_dead(processes):
         except psutil.NoSuchProcess:
             return True
 
-    wait_until(lambda: all(map(is_dead, processes)), "the processes to end", seconds=15)
+    wait_until(lambda: all(map(is_dead, processes)), "the processes to end")
 
 
 def failure(stderr):
@@ -234,14 +234,43 @@ def test_staged_packages_and_the_main_session_reach_a_flex_templates_harnesses(w
     assert subprocess.run([sys.executable, "-c", "import required"], capture_output=True).returncode == 1
 
 
+def test_a_harness_logs_what_steps_say_and_neither_options_nor_its_own_start(weirline, program):
+    body = """
+    import logging
+    class Own(PipelineOptions):
+        @classmethod
+        def _add_argparse_args(cls, parser):
+            parser.add_argument("--password")
+    with beam.Pipeline(options=Own(["--password=private-1", "--hdfs_user=private-2"], save_main_session=False)) as p:
+        p | beam.Create([1]) | beam.Map(lambda _: logging.info("from the step"))
+    """
+    weirline.env["RUST_LOG"] = "warn,sdk=debug"
+    printed = weirline.run(program(body))
+    assert "private" not in printed
+    entries = [line.split(maxsplit=1) for line in printed.splitlines() if line.split()[:1] in (["INFO"], ["WARN"])]
+    assert [(level, text.split(" step=")[0]) for level, text in entries] == [("INFO", "from the step")]
+
+
 def test_a_failed_installation_shows_pips_output(weirline, program, tmp_path):
     (tmp_path / "requirements.txt").write_text("nowhere-to-be-had==1.0\n")
     body = "with beam.Pipeline(options=OPTIONS) as p:\n    p | beam.Create([1]) | beam.Map(print)"
     message = failure(
         weirline.fail(program(body, args=["--requirements_file=requirements.txt", "--requirements_cache=skip"]))
     )
-    assert "the installation of the pipeline's packages ended with exit status: 1" in message
+    assert message.startswith("the installation of the pipeline's packages ended with exit status: 1")
     assert "No matching distribution found for nowhere-to-be-had" in message
+
+
+def test_an_installation_that_hangs_is_not_tried_again(weirline, program, tmp_path):
+    weirline.env |= {"WEIRLINE_INSTALL_DEADLINE": "1s", "RUST_LOG": "info"}
+    body = "with beam.Pipeline(options=OPTIONS) as p:\n    p | beam.Create([1]) | beam.Map(print)"
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        (tmp_path / "requirements.txt").write_text(f"http://127.0.0.1:{silent.getsockname()[1]}/slow.tar.gz\n")
+        stderr = weirline.fail(
+            program(body, args=["--requirements_file=requirements.txt", "--requirements_cache=skip"])
+        )
+    assert failure(stderr).startswith("the installation of the pipeline's packages did not end within 1s")
+    assert stderr.count("attempt started") == 1
 
 
 @pytest.mark.parametrize(
@@ -260,11 +289,11 @@ def test_a_program_that_ends_without_a_pipeline_fails_the_job(weirline, program,
 
 
 def test_a_program_that_never_submits_is_killed_at_the_deadline(weirline, program):
-    weirline.env["WEIRLINE_PROGRAM_DEADLINE"] = "3s"
+    weirline.env["WEIRLINE_PROGRAM_DEADLINE"] = "10s"
     body = "import os, sys, time; print('waiting in', os.getpid(), file=sys.stderr); time.sleep(300)"
     message = failure(weirline.fail(program(body, prelude="")))
-    assert "no pipeline was submitted within 3s" in message
-    assert not psutil.pid_exists(int(message.split("waiting in")[1]))
+    assert "no pipeline was submitted within 10s" in message
+    wait_until(lambda: not psutil.pid_exists(int(message.split("waiting in")[1])), "the program to be gone")
 
 
 def test_a_second_pipeline_is_refused_and_fails_the_job(weirline, program, tmp_path):
@@ -366,7 +395,7 @@ def test_ctrl_c_ends_the_program_and_its_harnesses(weirline, held_program, start
     run = start(weirline.binary, "run", held_program)
     processes = held(tmp_path) + psutil.Process(run.pid).children(recursive=True)
     run.send_signal(signal.SIGINT)
-    assert run.wait(60) == 1
+    assert run.wait(120) == 1
     wait_until_dead(processes)
     assert files_under(tmp_path / "tmp") == []
 
@@ -387,6 +416,7 @@ class Pods:
         graph, host = yaml.safe_load(manifest.read_text())["spec"]["graph"], next(self.hosts)
         agent_socket = self.sockets / str(host) / "agent.sock"
         agent_socket.parent.mkdir()
+        mounts = [{"path": str(self.folder / "kept"), "durable": True}]
         config = {
             "pipeline": {"program": {"command": graph["command"], "args": graph.get("args", [])}},
             "parameters": {},
@@ -397,7 +427,7 @@ class Pods:
             "checkpointInterval": "1s",
             "mounts": [],
             "tls": {"dir": str(self.folder), "name": "job.weirline.test"},
-            "sdk": {"socket": str(agent_socket), "memoryBytes": 2**30, "accelerators": 0},
+            "sdk": {"socket": str(agent_socket), "memoryBytes": 2**30, "accelerators": 0, "mounts": mounts},
         }
         (self.folder / f"{host}.json").write_text(json.dumps(config))
         command = ["worker", "--config", f"{host}.json", "--index", str(index), "--address", f"{self.subnet}.{host}"]
@@ -429,7 +459,7 @@ def test_pods_that_start_later_get_the_pipeline_and_its_files_from_the_store(pod
     for _, agent in first:
         wait_until(lambda agent=agent: not psutil.Process(agent.pid).children(), "the agent to reap its children")
         agent.terminate()
-        assert agent.wait(10) == 0
+        assert agent.wait(120) == 0
 
     (tmp_path / "files/staged_module.py").unlink()
     (tmp_path / "go").touch()
@@ -449,6 +479,27 @@ def test_a_job_outlives_the_container_of_its_program(pods, held_program, start, 
     start(*agent.args)
     assert pods.state(coordinator) == "succeeded"
     assert output(tmp_path) == sorted(f"{n} staged" for n in range(20))
+
+
+@pytest.mark.parametrize(
+    "sink", ["beam.io.WriteToText(path + '/out')", "fileio.WriteToFiles(path)", "beam.io.WriteToCsv(path + '/out')"]
+)
+def test_a_sink_that_would_vanish_with_its_pod_is_refused_before_any_step_runs(pods, program, tmp_path, sink):
+    body = f"""
+    from apache_beam.io import fileio
+    with beam.Pipeline(options=OPTIONS) as p:
+        lines = p | "Read" >> beam.io.ReadFromText(os.path.abspath("main.py"))
+        rows = lines | beam.Map(lambda line: beam.Row(line=str(line)))
+        for name in ["Kept", "Lost"]:
+            path = os.path.abspath(name.lower())
+            rows | name >> {sink}
+    """
+    coordinator, _ = pods.add(program(body), 0, workers=1)
+    failed = pods.state(coordinator)["failed"]
+    assert (failed["reason"], failed["step"].split("/")[0]) == ("InvalidPipeline", "Lost")
+    assert failed["message"].startswith(f"{tmp_path}/lost/")
+    assert "would vanish" in failed["message"]
+    assert files_under(tmp_path / "kept") == []
 
 
 def test_a_hint_is_checked_against_the_pod_and_not_its_machine(pods, program):

@@ -89,16 +89,11 @@ fn default_checkpoint_interval() -> String {
         "fieldPath": ".args",
         "reason": "FieldValueForbidden",
     },
-    {
-        "rule": "!has(self.image) || !has(self.yaml)",
-        "message": "inline yaml uses no image: remove image, or name a yamlFile in it",
-        "fieldPath": ".image",
-        "reason": "FieldValueForbidden",
-    },
 ]))]
 pub struct Graph {
-    /// The container image that holds the program and its Beam SDK, or yamlFile. With neither command nor yamlFile, it
-    /// is a Flex Template, whose FLEX_TEMPLATE_* variables name the program. Its entrypoint is not run.
+    /// The container image that holds the program and its Beam SDK, or yamlFile. Steps of Beam YAML that are not native
+    /// run in its Python SDK. With none of command, yamlFile and yaml, it is a Flex Template, whose FLEX_TEMPLATE_*
+    /// variables name the program. Its entrypoint is not run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]
     pub image: Option<String>,

@@ -116,10 +116,11 @@ fn follow_run(
     let ending = workers.ending();
     let report = if let Some(Ending::Report(last)) = &ending { Some(last) } else { polled };
     // A runner that is starting has not restored its counts yet.
-    if let Some(Report { records, checkpoints, restarts, .. }) = report.filter(|r| r.state != JobState::Starting) {
+    if let Some(Report { records, is_portable, checkpoints, restarts, .. }) =
+        report.filter(|r| r.state != JobState::Starting)
+    {
         let [read, written, errors] = [records.read, records.written, records.errors].map(signed);
-        // A program's sources and sinks are steps like any other, so nothing counts their records.
-        status.records = (!workers.have_sdk()).then_some(Records { read, written, errors });
+        status.records = (!is_portable).then_some(Records { read, written, errors });
         (status.checkpoints, status.restarts) = (Some(signed(*checkpoints)), Some(signed(*restarts)));
     }
     if let Some(report) = report {

@@ -60,11 +60,7 @@ impl<'a> Workers<'a> {
         self.live().map(|pod| i32::from(container(pod, WORKER).is_some_and(is_running))).sum()
     }
 
-    pub fn have_sdk(&self) -> bool {
-        self.iter().any(|pod| render::container(pod, SDK).is_some())
-    }
-
-    /// What worker 0 runs the program from.
+    /// What worker 0 has pulled.
     pub fn graph_image(&self) -> Option<String> {
         pulled_image((*self.pods.first()?)?).map(String::from)
     }

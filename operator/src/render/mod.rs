@@ -27,7 +27,7 @@ pub const WORKER: &str = "worker";
 pub const INSTALL_AGENT: &str = "install-agent";
 pub const HAND_OVER: &str = "hand-over";
 pub const SDK: &str = "sdk";
-/// The operator's containers, in the order in which they start. No pod has them all.
+/// The operator's containers, in the order in which they start.
 pub const CONTAINERS: [&str; 4] = [INSTALL_AGENT, HAND_OVER, SDK, WORKER];
 
 const CLAIM_DIR: &str = "/job";
@@ -134,13 +134,15 @@ impl PodSet<'_> {
             workers: self.workers().unsigned_abs() as usize,
             threads: self.valid.machine.threads() as usize,
             checkpoint_interval: self.valid.checkpoint_interval,
-            mounts: pod::mounts(&pod),
+            mounts: pod::mounts(&pod, WORKER),
             sdk: container(&pod, SDK).map(|sdk| SdkContainer {
                 socket: AGENT_SOCKET.into(),
-                memory_bytes: container(&pod, WORKER)
-                    .map_or(0, resources::memory)
-                    .saturating_add(resources::memory(sdk)),
+                memory_bytes: match container(&pod, WORKER).map_or(0, resources::memory) {
+                    share if graph.is_program() => share.saturating_add(resources::memory(sdk)),
+                    whole => whole.max(resources::memory(sdk)),
+                },
                 accelerators: resources::accelerators(sdk),
+                mounts: pod::mounts(&pod, SDK),
             }),
             tls: TlsConfig { dir: TLS_DIR.into(), name: self.job.tls_name() },
         };
@@ -160,7 +162,7 @@ impl PodSet<'_> {
             return Ok(());
         }
         let path: PathBuf = parsed.to_file_path().unwrap_or_default();
-        let mounts = pod::mounts(&self.pod(0));
+        let mounts = pod::mounts(&self.pod(0), WORKER);
         let under = mounts.iter().filter(|mount| path.starts_with(&mount.path));
         if under.max_by_key(|mount| mount.path.components().count()).is_some_and(|mount| mount.durable) {
             return Ok(());

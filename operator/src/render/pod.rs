@@ -48,15 +48,14 @@ impl PodSet<'_> {
 
     fn defaults(&self, index: i32) -> PodSpec {
         let workers = &self.valid.spec.workers;
-        let beside_agent = match &self.valid.spec.graph.yaml_file {
-            Some(file) => (index == 0).then(|| self.hand_over(file)),
-            None => self.valid.spec.graph.is_program().then(|| self.sdk()),
-        };
-        let own = [self.private_volumes(), self.shared_volumes(beside_agent.is_some())].concat();
+        let graph = &self.valid.spec.graph;
+        let hand_over = graph.yaml_file.as_ref().filter(|_| index == 0).map(|file| self.hand_over(file));
+        let agents = [self.install_agent()].into_iter().chain(hand_over).chain([self.sdk()]);
+        let own = [self.private_volumes(), self.shared_volumes()].concat();
         let (volumes, mounts): (Vec<_>, Vec<_>) = own.into_iter().unzip();
         PodSpec {
             containers: vec![self.worker(index, mounts)],
-            init_containers: beside_agent.map(|container| vec![self.install_agent(), container]),
+            init_containers: graph.image.is_some().then(|| agents.collect()),
             volumes: Some([volumes, workers.volumes.clone()].concat()),
             restart_policy: Some("OnFailure".into()),
             service_account_name: workers.service_account_name.clone(),
@@ -142,7 +141,7 @@ impl PodSet<'_> {
     /// fails on the read-only root and is not lost with the pod.
     fn sdk(&self) -> Container {
         let venvs = VolumeMount { sub_path: Some("beam-venv".into()), ..mount(AGENT_VOLUME, BOOT_VENV_DIR, false) };
-        let mounts = self.shared_volumes(true).into_iter().map(|(_, mount)| mount).chain([venvs]);
+        let mounts = self.shared_volumes().into_iter().map(|(_, mount)| mount).chain([venvs]);
         Container {
             command: strings(&[&format!("{AGENT_DIR}/weirline-agent"), "serve", AGENT_SOCKET]),
             restart_policy: Some("Always".into()),
@@ -150,8 +149,12 @@ impl PodSet<'_> {
             env: Some(self.env(&[("HOME", "/tmp"), ("USER", "weirline")])),
             resources: Some(resources::of_sdk(&self.valid.machine)),
             volume_mounts: Some(mounts.chain(self.valid.spec.workers.volume_mounts.clone()).collect()),
-            ..restricted(SDK, self.graph_image.clone().or_else(|| self.valid.spec.graph.image.clone()))
+            ..self.graph_container(SDK)
         }
+    }
+
+    fn graph_container(&self, name: &str) -> Container {
+        restricted(name, self.graph_image.clone().or_else(|| self.valid.spec.graph.image.clone()))
     }
 
     fn env(&self, defaults: &[(&str, &str)]) -> Vec<EnvVar> {
@@ -184,7 +187,7 @@ impl PodSet<'_> {
         Container {
             command: strings(&[&format!("{AGENT_DIR}/weirline-agent"), "hand-over", &source, GRAPH_FILE]),
             volume_mounts: Some(vec![mount(AGENT_VOLUME, AGENT_DIR, false)]),
-            ..restricted(HAND_OVER, self.valid.spec.graph.image.clone())
+            ..self.graph_container(HAND_OVER)
         }
     }
 
@@ -208,7 +211,7 @@ impl PodSet<'_> {
         ]
     }
 
-    fn shared_volumes(&self, has_agent: bool) -> Vec<(Volume, VolumeMount)> {
+    fn shared_volumes(&self) -> Vec<(Volume, VolumeMount)> {
         let empty = |size_limit| Volume {
             empty_dir: Some(EmptyDirVolumeSource { size_limit, medium: None }),
             ..Default::default()
@@ -219,7 +222,7 @@ impl PodSet<'_> {
             let volume = Volume { persistent_volume_claim: claim, ..Volume::default() };
             volumes.push(mounted("weirline-job", CLAIM_DIR, false, volume));
         }
-        if has_agent {
+        if self.valid.spec.graph.image.is_some() {
             volumes.push(mounted(AGENT_VOLUME, AGENT_DIR, false, empty(None)));
         }
         volumes
@@ -257,9 +260,8 @@ fn strings(items: &[&str]) -> Option<Vec<String>> {
     Some(items.iter().map(|&item| item.into()).collect())
 }
 
-/// The mounts of the runner's container.
-pub fn mounts(pod: &Pod) -> Vec<Mount> {
-    let Some(spec) = &pod.spec else { return Vec::new() };
+pub fn mounts(pod: &Pod, container: &str) -> Vec<Mount> {
+    let (Some(spec), Some(container)) = (&pod.spec, super::container(pod, container)) else { return Vec::new() };
     let on_one_node = spec.node_name.is_some() || spec.node_selector.iter().any(|s| s.contains_key(HOSTNAME));
     let describe = |mount: &VolumeMount| {
         let volume = spec.volumes.iter().flatten().find(|volume| volume.name == mount.name);
@@ -268,7 +270,7 @@ pub fn mounts(pod: &Pod) -> Vec<Mount> {
         let durable = shared_and_writable && volume.is_some_and(|volume| is_durable(volume, on_one_node));
         Mount { path: std::path::Path::new("/").join(&mount.mount_path), durable }
     };
-    spec.containers[0].volume_mounts.iter().flatten().map(describe).collect()
+    container.volume_mounts.iter().flatten().map(describe).collect()
 }
 
 /// A kind that is not listed here counts as not durable: an inline CSI volume, for one, may vanish with its pod.

@@ -1,4 +1,7 @@
-//! How a machine type is divided between the runner and a program's SDK. Their requests add up to the machine's.
+//! How a machine type is divided between the runner and the graph image's SDK. Their requests add up to the machine's.
+//!
+//! Whether Beam YAML has any use for its SDK is known only once its pod runs. So there the runner may take the whole
+//! machine, as it may without an image, and the SDK may take what it would for a program.
 
 use std::collections::BTreeMap;
 
@@ -16,11 +19,14 @@ type Amounts = BTreeMap<String, Quantity>;
 
 pub fn of_worker(valid: &ValidSpec, scratch: Option<Quantity>) -> ResourceRequirements {
     let machine = &valid.machine;
-    let mut resources = if valid.spec.graph.is_program() {
+    let mut resources = if valid.spec.graph.image.is_some() {
         share(machine, runner_milli_cpu(machine), format!("{}Mi", runner_mib(machine)))
     } else {
         share(machine, machine.milli_cpu, machine.memory.clone())
     };
+    if !valid.spec.graph.is_program() {
+        resources.limits.get_or_insert_default().insert("memory".into(), Quantity(machine.memory.clone()));
+    }
     resources.requests.get_or_insert_default().extend(scratch.map(|size| ("ephemeral-storage".into(), size)));
     resources
 }

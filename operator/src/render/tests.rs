@@ -109,7 +109,32 @@ fn only_worker_0_is_handed_a_yaml_file_and_its_path_stays_text() {
     assert_eq!(hand_over["command"][2], "/app/$$(HOME).yaml");
     let dest = hand_over["command"][3].as_str().unwrap();
     assert_eq!(config(fields.clone()).pipeline, PipelineSource::YamlFile(dest.into()));
-    assert_eq!(pod(fields, 1)["spec"]["initContainers"], json!([]));
+    assert_eq!(init_containers(fields.clone(), 0), ["install-agent", "hand-over", "sdk"]);
+    assert_eq!(init_containers(fields, 1), ["install-agent", "sdk"]);
+}
+
+fn init_containers(fields: Value, index: i32) -> Vec<String> {
+    let spec = with_pod_set(fields, |pod_set| pod_set.pod(index)).spec.unwrap();
+    spec.init_containers.into_iter().flatten().map(|container| container.name).collect()
+}
+
+#[test]
+fn yaml_has_an_sdk_only_with_an_image_and_its_runner_may_still_use_all_of_the_machines_memory() {
+    assert!(init_containers(json!({}), 0).is_empty() && config(json!({})).sdk.is_none());
+
+    let fields = json!({"graph": {"image": "graph:1", "yaml": "a"}, "workers": {"machineType": "n2-highmem-4"}});
+    let spec = &pod(fields.clone(), 1)["spec"];
+    let resources = [&spec["containers"][0], named(&spec["initContainers"], "sdk")].map(|it| &it["resources"]);
+    assert_eq!(resources.map(|it| &it["requests"]["memory"]), ["8192Mi", "24576Mi"]);
+    assert_eq!(resources.map(|it| &it["limits"]["memory"]), ["32768Mi", "24576Mi"]);
+    assert_eq!(config(fields).sdk.unwrap().memory_bytes, 32 << 30);
+}
+
+#[test]
+fn an_sdk_does_not_have_a_mount_that_only_the_runner_has() {
+    let mounts = config(program(mounted())).sdk.unwrap().mounts;
+    let durable = mounts.iter().filter(|mount| mount.durable).map(|mount| mount.path.to_str().unwrap());
+    assert_eq!(durable.collect::<Vec<_>>(), ["/job", "/data"]);
 }
 
 fn program(workers: Value) -> Value {

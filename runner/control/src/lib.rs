@@ -55,6 +55,8 @@ pub struct SdkContainer {
     /// What the pod has, against which a pipeline's resource hints are checked.
     pub memory_bytes: u64,
     pub accelerators: u64,
+    /// Its own volume mounts, on which the sinks of an SDK must lie.
+    pub mounts: Vec<Mount>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -105,6 +107,8 @@ pub struct Report {
     pub state: JobState,
     /// Counted from the job's start, so that a restore counts no record twice.
     pub records: RecordCounts,
+    /// Whether some steps run in an SDK. Their sources and sinks are steps like any other, so `records` misses them.
+    pub is_portable: bool,
     /// How many checkpoints have been committed.
     pub checkpoints: u64,
     /// How many times the workers went back to a checkpoint, or to the start.

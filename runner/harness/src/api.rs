@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use uuid::Uuid;
+use weirline_model::StageError;
 use weirline_plan::{Environment, EnvironmentKind, SdkStage};
 
 use crate::harness::Harness;
@@ -36,7 +37,7 @@ pub trait Launcher: Send + Sync {
         environment: &Environment,
         worker_id: &str,
         endpoint: &str,
-    ) -> Result<Box<dyn Running>, String>;
+    ) -> Result<Box<dyn Running>, StageError>;
 
     /// Whether a connection to the Fn API may be one of its harnesses'.
     fn admits(&self, socket: &TcpStream) -> bool;
@@ -130,7 +131,11 @@ impl FnApi {
     }
 
     /// A thread's harness for an environment, which is started if there is none or it has died.
-    pub(crate) async fn live_harness(&self, thread: usize, environment: &Environment) -> Result<Arc<Harness>, String> {
+    pub(crate) async fn live_harness(
+        &self,
+        thread: usize,
+        environment: &Environment,
+    ) -> Result<Arc<Harness>, StageError> {
         let seat = Arc::clone(lock(&self.0.seats).entry((thread, environment.id.clone())).or_default());
         let mut seat = seat.lock().await;
         if let Some(dead) = seat.take_if(|harness| !harness.is_alive()) {
@@ -145,7 +150,8 @@ impl FnApi {
         lock(&self.0.harnesses).insert(harness.id.clone(), Arc::clone(&harness));
         let running = self.0.launcher.launch(environment, &harness.id, &self.0.endpoint).await?;
         let late = || format!("the SDK harness did not connect within {} minutes", CONNECT_DEADLINE.as_secs() / 60);
-        timeout(CONNECT_DEADLINE, harness.connect(running)).await.map_err(|_| late())??;
+        let connected = timeout(CONNECT_DEADLINE, harness.connect(running)).await;
+        connected.unwrap_or_else(|_| Err(late())).map_err(StageError::transient)?;
         Ok(Arc::clone(seat.insert(harness)))
     }
 }

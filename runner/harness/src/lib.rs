@@ -6,6 +6,7 @@ mod api;
 mod bundle;
 mod elements;
 mod harness;
+mod logging;
 mod lower;
 mod metrics;
 mod paging;

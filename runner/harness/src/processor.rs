@@ -36,8 +36,8 @@ impl Processor {
         let _permit = self.permits.acquire().await;
         let mut failures = 0;
         loop {
-            let harness =
-                self.api.live_harness(self.thread, &self.stage.environment).await.map_err(StageError::transient)?;
+            let harness = self.api.live_harness(self.thread, &self.stage.environment).await;
+            let harness = harness.map_err(|error| StageError { of_worker: true, ..error })?;
             let failure = match bundle::run(&harness, &self.stage, input, state, is_in_the_way).await {
                 Ok(completed) => return Ok(completed),
                 Err(failure) => failure,

@@ -20,8 +20,8 @@ use weirline_proto::fn_api::{
 };
 use weirline_proto::pipeline::ApiServiceDescriptor;
 
-use crate::FnApi;
 use crate::harness::{Harness, Message};
+use crate::{FnApi, logging};
 
 type Reply<T> = Result<Response<BoxStream<'static, Result<T, Status>>>, Status>;
 
@@ -150,11 +150,11 @@ impl BeamFnLogging for FnApi {
 }
 
 fn log(harness: &Harness, entry: LogEntry) {
+    let Some(severity) = logging::severity(&entry, harness.is_dismissed()) else { return };
     let step = Some(entry.transform_id.as_str()).filter(|id| !id.is_empty());
     let message = format!("{}\n{}", entry.message, entry.trace);
     let message = message.trim_end();
-    // An SDK complains of the streams that close around it as it leaves.
-    match if harness.is_dismissed() { entry.severity().min(Severity::Info) } else { entry.severity() } {
+    match severity {
         Severity::Trace | Severity::Debug => tracing::debug!(target: "sdk", step, "{message}"),
         Severity::Unspecified | Severity::Info | Severity::Notice => tracing::info!(target: "sdk", step, "{message}"),
         Severity::Warn => tracing::warn!(target: "sdk", step, "{message}"),

@@ -10,6 +10,7 @@ use tokio::sync::OnceCell;
 use tonic::service::Routes;
 use weirline_harness::{FnApi, Launcher, Running};
 use weirline_keeper::{Language, OPTIONS_FILE, Python, STAGED_FOLDER, Task, Worker};
+use weirline_model::StageError;
 use weirline_plan::{Environment, EnvironmentKind};
 use weirline_proto::fn_api::ProvisionInfo;
 use weirline_proto::fn_api::provision_service_server::ProvisionServiceServer;
@@ -17,9 +18,10 @@ use weirline_proto::job_api::artifact_retrieval_service_server::ArtifactRetrieva
 
 use crate::peer::Peer;
 use crate::pool::Pooled;
-use crate::{ArtifactStore, Host, Submission, artifacts, descriptor, lock, options};
+use crate::{ArtifactStore, Host, Process, Submission, artifacts, descriptor, lock, options};
 
 const INSTALL_DEADLINE: Duration = Duration::from_secs(600);
+const INSTALL_DEADLINE_VARIABLE: &str = "WEIRLINE_INSTALL_DEADLINE";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Sdk {
@@ -49,7 +51,7 @@ pub struct Harnesses {
     /// By worker id.
     pub(crate) provisions: Mutex<HashMap<String, ProvisionInfo>>,
     /// A job has one image, which is prepared once.
-    image: OnceCell<Result<weirline_keeper::Sdk, String>>,
+    image: OnceCell<Result<weirline_keeper::Sdk, StageError>>,
 }
 
 impl Harnesses {
@@ -87,7 +89,7 @@ impl Harnesses {
     }
 
     /// Fetches the artifacts, and installs those that are packages. The outer error is worth another try.
-    async fn prepare(&self, environment: &Environment) -> Result<Result<weirline_keeper::Sdk, String>, String> {
+    async fn prepare(&self, environment: &Environment) -> Result<Result<weirline_keeper::Sdk, StageError>, String> {
         let folder = self.host.folder().join(&self.job_id);
         let unwritable = |error| format!("cannot write in {}: {error}", folder.display());
         tokio::fs::create_dir_all(folder.join(STAGED_FOLDER)).await.map_err(unwritable)?;
@@ -113,9 +115,24 @@ impl Harnesses {
         if needs_nothing {
             return Ok(Ok(sdk));
         }
-        let ending = self.host.start(&Task::Install(sdk.clone())).await?.wait_at_most(INSTALL_DEADLINE).await;
-        let failure = || ending.explain(&format!("the installation of the pipeline's packages {}", ending.how));
-        Ok(if ending.success { Ok(sdk) } else { Err(failure()) })
+        let installer = self.host.start(&Task::Install(sdk.clone())).await?;
+        Ok(await_installation(installer).await.map(|()| sdk))
+    }
+}
+
+/// A failure may pass, as an index's outage does. A hang is not waited out again.
+async fn await_installation(installer: Process) -> Result<(), StageError> {
+    const WHAT: &str = "the installation of the pipeline's packages";
+    let deadline =
+        std::env::var(INSTALL_DEADLINE_VARIABLE).map_or(Ok(INSTALL_DEADLINE), |text| humantime::parse_duration(&text));
+    let deadline = deadline.map_err(|error| StageError::permanent(format!("{INSTALL_DEADLINE_VARIABLE}: {error}")))?;
+    match tokio::time::timeout(deadline, installer.wait()).await {
+        Ok(ending) if ending.success => Ok(()),
+        Ok(ending) => Err(StageError::transient(ending.explain(&format!("{WHAT} {}", ending.how)))),
+        Err(_) => Err(StageError::permanent(installer.kill().await.explain(&format!(
+            "{WHAT} did not end within {}. Install them in the image, or raise {INSTALL_DEADLINE_VARIABLE}",
+            humantime::format_duration(deadline)
+        )))),
     }
 }
 
@@ -132,23 +149,24 @@ impl Launcher for Harnesses {
         environment: &Environment,
         worker_id: &str,
         endpoint: &str,
-    ) -> Result<Box<dyn Running>, String> {
+    ) -> Result<Box<dyn Running>, StageError> {
         let worker = Worker { id: worker_id.into(), endpoint: endpoint.into() };
         self.provision(environment, &worker);
         self.has_processes.fetch_or(!matches!(environment.kind, EnvironmentKind::External { .. }), Ordering::Relaxed);
         let task = match &environment.kind {
             EnvironmentKind::External { endpoint, parameters } => {
-                return Ok(Box::new(Pooled::start(endpoint, parameters, worker).await?));
+                return Ok(Box::new(Pooled::start(endpoint, parameters, worker).await.map_err(StageError::transient)?));
             }
             EnvironmentKind::Process { command, variables } => {
                 let folder = self.host.folder().join(&self.job_id);
                 Task::Boot { command: command.clone(), variables: variables.clone(), worker, folder }
             }
             EnvironmentKind::Image(_) => {
-                let sdk = self.image.get_or_try_init(|| self.prepare(environment)).await?.clone()?;
+                let prepared = self.image.get_or_try_init(|| self.prepare(environment)).await;
+                let sdk = prepared.map_err(StageError::transient)?.clone()?;
                 Task::Harness { sdk, worker, peers: self.threads }
             }
         };
-        Ok(Box::new(self.host.start(&task).await?))
+        Ok(Box::new(self.host.start(&task).await.map_err(StageError::transient)?))
     }
 }

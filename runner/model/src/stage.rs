@@ -123,17 +123,19 @@ pub struct StageError {
     pub transient: bool,
     /// The step at fault, if the stage runs several.
     pub step: Option<String>,
+    /// Whether the worker could not start what the stage needs, which is no step's fault.
+    pub of_worker: bool,
     /// How many times it happened before the stage gave up.
     pub count: u32,
 }
 
 impl StageError {
     pub fn permanent(message: impl Into<String>) -> Self {
-        Self { message: message.into(), transient: false, step: None, count: 1 }
+        Self { message: message.into(), transient: false, step: None, of_worker: false, count: 1 }
     }
 
     pub fn transient(message: impl Into<String>) -> Self {
-        Self { message: message.into(), transient: true, step: None, count: 1 }
+        Self { transient: true, ..Self::permanent(message) }
     }
 }
 

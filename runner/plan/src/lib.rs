@@ -26,7 +26,7 @@ use std::sync::Arc;
 use serde_json::json;
 use weirline_files::{Input, ReadSpec};
 
-pub use crate::beam::{from_beam, needs};
+pub use crate::beam::{file_sinks, from_beam, needs};
 use crate::document::Providers;
 pub use crate::error::Error;
 use crate::foreign::Expansion;

@@ -63,7 +63,10 @@ impl Fault {
         Self { failure: Failure { reason, step: None, message, count: 1 }, transient }
     }
 
-    pub fn in_step(step: &str, StageError { message, transient, count, .. }: StageError) -> Self {
+    pub fn in_step(step: &str, StageError { message, transient, count, of_worker, .. }: StageError) -> Self {
+        if of_worker {
+            return Self::new(FailureReason::WorkerCrashed, message, transient);
+        }
         let failure = Failure { reason: FailureReason::StepFailed, step: Some(step.into()), message, count };
         Self { failure, transient }
     }

@@ -62,6 +62,7 @@ impl ClaimedJob {
         };
         if let Some(pod) = &config.pod {
             staging::check_sinks(&planned.graph, &pod.mounts)?;
+            staging::check_sdk_sinks(&planned.pipeline, &pod.sdk_mounts)?;
         }
         if self.planned.is_none() {
             let name = format!("pipeline-{}.json", self.ledger.attempt());
@@ -82,7 +83,7 @@ impl ClaimedJob {
         let job = self.ledger.job();
         let records = self.planned.as_ref().map(|planned| counts::records(&planned.graph, &job.checkpoint));
         report.send_modify(|report| {
-            report.records = records.unwrap_or_default();
+            (report.records, report.is_portable) = (records.unwrap_or_default(), self.is_portable());
             (report.checkpoints, report.restarts) = (job.checkpoints, job.starts.saturating_sub(1));
         });
     }

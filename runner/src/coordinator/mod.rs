@@ -45,6 +45,7 @@ pub struct Pod {
     /// Where the other workers can join.
     pub address: SocketAddr,
     pub mounts: Vec<Mount>,
+    pub sdk_mounts: Vec<Mount>,
 }
 
 /// The document in the job's store that holds the coordinator's address.

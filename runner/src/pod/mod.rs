@@ -112,7 +112,8 @@ async fn coordinate(
         ..
     } = config;
     let listener = listen(address, CONTROL_PORT).await?;
-    let pod = Some(Pod { pod_set, address: listener.local_addr()?, mounts });
+    let sdk_mounts = sdk.as_ref().map(|sdk| sdk.mounts.clone()).unwrap_or_default();
+    let pod = Some(Pod { pod_set, address: listener.local_addr()?, mounts, sdk_mounts });
     let storage = Storage::Url(storage_url);
     let sdk = sdk.map(|sdk| {
         let resources =

@@ -1,4 +1,7 @@
-"""Written for Dataflow, with all its options in its code."""
+"""Written for Dataflow, with all its options in its code. It keeps its pod until the file /tmp/go exists."""
+
+import time
+from pathlib import Path
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -16,3 +19,5 @@ options = PipelineOptions(
 )
 with beam.Pipeline(options=options) as pipeline:
     pipeline | beam.Create(range(101)) | beam.CombineGlobally(sum) | beam.io.WriteToText("/job/out/sum")
+while not Path("/tmp/go").exists():
+    time.sleep(0.1)

@@ -15,7 +15,7 @@ def measure(_):
     import sluice
 
     if "RESULT_URL" not in os.environ:
-        logging.warning("the gate is %s", "shut")
+        logging.warning("the gate is %s in %s", "shut", sys.prefix)
         time.sleep(3600)
     result = str(gauge.DEPTH * sluice.WIDTH).encode()
     urllib.request.urlopen(urllib.request.Request(os.environ["RESULT_URL"], result, method="PUT"))
@@ -23,5 +23,5 @@ def measure(_):
 
 # In place of an index. Only this process knows of it, so a worker has the wheel only if it was staged.
 os.environ["PIP_FIND_LINKS"] = "/wheels"
-with beam.Pipeline(options=PipelineOptions(sys.argv[1:])) as pipeline:
+with beam.Pipeline(options=PipelineOptions(sys.argv[1:], hdfs_user="private-value")) as pipeline:
     pipeline | beam.Create([None]) | "Measure" >> beam.Map(measure)

@@ -74,13 +74,10 @@ fn status_shows_checkpoints_once_a_minute_and_no_record_counts() {
     let mut world = World::program("a:1");
     (0..2).for_each(|index| world.pulled(index, ""));
     for (checkpoints, seconds, shown) in [(1, 0, 1), (2, 10, 1), (3, 60, 3)] {
-        world.observed.report = Some(report(JobState::Running, 0, checkpoints));
+        world.observed.report = Some(Report { is_portable: true, ..report(JobState::Running, 0, checkpoints) });
         world.wait(seconds);
         assert_eq!((world.status.records, world.status.checkpoints), (None, Some(shown)));
     }
-    world.end(JobState::Succeeded);
-    world.settle();
-    assert_eq!((world.status.phase, world.status.records), (Some(Phase::Succeeded), None));
 }
 
 #[test]

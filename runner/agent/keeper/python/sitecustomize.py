@@ -12,7 +12,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,15 @@ def buildable(setup_file: str | None) -> str | None:
     return str(copy / file.name)
 
 
+def read_to_the_end(states: Iterator[Any]) -> Iterator[Any]:
+    """Beam stops reading at the job's last state. If the stream then ends just as Python exits, gRPC's thread is
+    stopped with a lock that the stream's finalizer waits for, and the program hangs."""
+    from apache_beam.runners.portability.portable_runner import TERMINAL_STATES
+
+    for event in states:
+        yield from [event, *states] if event.state in TERMINAL_STATES else [event]
+
+
 def make_runner() -> Any:
     from apache_beam.options.pipeline_options import DebugOptions, PipelineOptions, PortableOptions, SetupOptions
     from apache_beam.runners.portability.portable_runner import JobServiceHandle, PortableRunner
@@ -52,6 +61,10 @@ def make_runner() -> Any:
             options = super().get_pipeline_options()
             options["beam:option:weirline_python:v1"] = describe_interpreter()
             return options
+
+        def run(self, preparation_id: str) -> Any:
+            job_id, messages, states = super().run(preparation_id)
+            return job_id, messages, read_to_the_end(states)
 
     class WeirlineRunner(PortableRunner):
         def default_environment(self, options: PipelineOptions) -> Any:
@@ -124,6 +137,15 @@ def redirect_dataflow(module: Any) -> None:
     module.DataflowRunner.run_pipeline = run_pipeline
 
 
+def describe_file_sinks(module: Any) -> None:
+    """Weirline refuses output that would vanish with its pod. Beam's other file sinks tell their paths in this way."""
+
+    def display_data(self: Any) -> dict[str, Any]:
+        return {"sink": type(self), "file_pattern": f"{self.path}/*"}
+
+    module.WriteToFiles.display_data = display_data
+
+
 class AfterImport:
     """An import hook that patches a module as soon as it has been run."""
 
@@ -157,4 +179,5 @@ def import_the_hidden_sitecustomize() -> None:
 
 sys.meta_path.insert(0, AfterImport("apache_beam.pipeline", redirect_pipelines))
 sys.meta_path.insert(0, AfterImport("apache_beam.runners.dataflow.dataflow_runner", redirect_dataflow))
+sys.meta_path.insert(0, AfterImport("apache_beam.io.fileio", describe_file_sinks))
 import_the_hidden_sitecustomize()

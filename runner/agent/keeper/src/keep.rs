@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 use std::{fs, thread};
 
+use crate::banner::copy_without_banner;
 use crate::{Ending, Task, commands, signals};
 
 /// A binary that calls [`keeper`] must call [`keep`] when this is its argument.
@@ -54,8 +55,9 @@ pub fn keep() -> io::Result<()> {
         return Ok(());
     }
     let task: Task = serde_json::from_str(&line)?;
+    let is_harness = matches!(task, Task::Harness { .. } | Task::Boot { .. });
     let ending = match commands::command(&task) {
-        Ok(Some(mut command)) => run(&mut command, requests).unwrap_or_else(|error| {
+        Ok(Some(mut command)) => run(&mut command, is_harness, requests).unwrap_or_else(|error| {
             Ending::failure(format!("could not be started: `{}`: {error}", command.get_program().display()))
         }),
         Ok(None) => Ending { success: true, how: "had nothing to do".into(), tail: String::new() },
@@ -66,17 +68,33 @@ pub fn keep() -> io::Result<()> {
     Ok(())
 }
 
-fn run(command: &mut Command, mut requests: impl Read + Send + 'static) -> io::Result<Ending> {
+fn run(command: &mut Command, is_harness: bool, mut requests: impl Read + Send + 'static) -> io::Result<Ending> {
     let earlier_kills = out_of_memory_kills();
-    let mut child = command.stdin(Stdio::null()).stderr(Stdio::piped()).process_group(0).spawn()?;
+    let stdout = if is_harness { Stdio::piped() } else { Stdio::inherit() };
+    let mut child = command.stdin(Stdio::null()).stdout(stdout).stderr(Stdio::piped()).process_group(0).spawn()?;
     let (leader, mut stderr) = (child.id(), child.stderr.take().expect("it is piped"));
     thread::spawn(move || {
         let _ = io::copy(&mut requests, &mut io::sink());
         kill_family(leader);
     });
-    let (tail, (draining, drained)) = (Tail::default(), mpsc::channel());
+    let (tail, (draining, drained)) = (Tail::default(), mpsc::channel::<()>());
     let mut writer = tail.clone();
-    thread::spawn(move || draining.send(io::copy(&mut stderr, &mut writer)));
+    if let Some(stdout) = child.stdout.take() {
+        let draining = draining.clone();
+        thread::spawn(move || {
+            let _ = copy_without_banner(stdout, &mut io::stdout());
+            let _ = io::stdout().flush();
+            drop(draining);
+        });
+    }
+    thread::spawn(move || {
+        let _ = if is_harness {
+            copy_without_banner(stderr, &mut writer)
+        } else {
+            io::copy(&mut stderr, &mut writer).map(drop)
+        };
+        drop(draining);
+    });
 
     let status = child.wait()?;
     signals::kill_group(leader);

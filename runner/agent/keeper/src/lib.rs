@@ -4,6 +4,7 @@
 //! [`Ending`], each a line of JSON. When the other side closes or dies, the keeper kills all that the task started. So
 //! nothing outlives whoever asked for it, even if that one is killed.
 
+mod banner;
 mod commands;
 mod keep;
 #[allow(unsafe_code)]

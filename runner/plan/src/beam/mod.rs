@@ -10,6 +10,7 @@ mod flow;
 mod fusion;
 mod leaves;
 mod par_do;
+mod sinks;
 mod stage;
 mod steps;
 mod strategy;
@@ -24,6 +25,7 @@ use weirline_proto::urns::requirement;
 
 use self::environments::Environments;
 use self::flow::{Flow, Op};
+pub use self::sinks::file_sinks;
 use crate::error::{Error, Result};
 use crate::{Graph, Need};
 

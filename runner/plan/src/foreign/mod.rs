@@ -41,7 +41,8 @@ struct Label {
     step: String,
     /// The `FromSdk` step that it feeds, if that is all it is for.
     feeds: Option<String>,
-    /// Of the step itself: for each output's name, its fields or else why it has none that Arrow can hold.
+    /// Of the step itself: for each output's name, its fields or else why it has none that Arrow can hold. Under
+    /// the name of a `FromSdk` step that gives a sink text, the fields of that.
     outputs: serde_json::Value,
 }
 

@@ -54,9 +54,10 @@ pub(crate) fn type_steps(
         }
         let inputs = builder.inputs(&wired.inputs, &wired.name, wired.line).map_err(explain)?;
         let input = inputs.first().map_or_else(|| Arc::new(Schema::empty()), |port| builder.schema(*port).clone());
-        let (transform, mut schemas) = type_step(wired, &input, found)
+        let (mut transform, mut schemas) = type_step(wired, &input, found)
             .map_err(|error| Error { line: error.line.or(Some(wired.line)), ..error }.in_step(&wired.name))
             .map_err(explain)?;
+        boundary.adapt(wired, &mut transform);
         if wired.error_handling.is_some() {
             let element = if inputs.is_empty() { DataType::Utf8 } else { DataType::Struct(input.fields().clone()) };
             schemas.push(error_schema(element));
