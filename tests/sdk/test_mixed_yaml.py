@@ -151,9 +151,11 @@ def test_sinks_stay_native_after_fields_that_have_no_type(weirline, tmp_path):
     assert [row["element"] for row in read_rows(tmp_path / "out/dead")] == [{"k": "b", "n": 0}]
 
 
-def test_javascript_runs_between_native_steps(weirline, tmp_path):
+def test_javascript_runs_and_its_rows_can_be_logged(weirline, tmp_path):
     fields = {"k": "k.toUpperCase()", "big": call("function big(row) { return row.n > 1 }")}
-    weirline.run(chain(ORDERS, step("MapToFields", language="javascript", fields=fields), SINK))
+    log = step("LogForTesting", prefix="seen ")
+    printed = weirline.run(chain(ORDERS, step("MapToFields", language="javascript", fields=fields), log, SINK))
+    assert printed.count('seen {"k": "B", "big": false}') == 1
     assert bag(read_rows(tmp_path / "out/rows")) == bag(
         [{"k": "A", "big": False}, {"k": "A", "big": True}, {"k": "B", "big": False}]
     )

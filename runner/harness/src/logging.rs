@@ -17,6 +17,11 @@ const NEEDLESS: [&str; 3] =
 /// The harnesses' own code: a part of a Python file's path, or of a Java logger's name.
 const PLUMBING: [&str; 3] = ["apache_beam/runners/worker/", "org.apache.beam.fn.harness.", "org.apache.beam.sdk.fn."];
 
+/// Whether it is from Beam YAML's `LogForTesting`, which is shown wherever the native one is.
+pub(crate) fn is_for_testing(entry: &LogEntry) -> bool {
+    !entry.transform_id.is_empty() && entry.log_location.contains("apache_beam/yaml/yaml_provider.py")
+}
+
 /// `None` if the entry is not to be logged at all.
 pub(crate) fn severity(entry: &LogEntry, is_dismissed: bool) -> Option<Severity> {
     if QUOTING_OPTIONS.iter().any(|phrase| entry.message.contains(phrase)) {

@@ -155,6 +155,7 @@ fn log(harness: &Harness, entry: LogEntry) {
     let message = format!("{}\n{}", entry.message, entry.trace);
     let message = message.trim_end();
     match severity {
+        Severity::Info if logging::is_for_testing(&entry) => tracing::info!(target: "pipeline", step, "{message}"),
         Severity::Trace | Severity::Debug => tracing::debug!(target: "sdk", step, "{message}"),
         Severity::Unspecified | Severity::Info | Severity::Notice => tracing::info!(target: "sdk", step, "{message}"),
         Severity::Warn => tracing::warn!(target: "sdk", step, "{message}"),
