@@ -35,6 +35,10 @@ spec:
       name: Machine
       priority: 1
       type: string
+    - jsonPath: .status.watermark
+      name: Watermark
+      priority: 1
+      type: string
     - jsonPath: .status.failedStep.name
       name: Failed step
       priority: 1
@@ -82,7 +86,9 @@ spec:
                     self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') && duration(self) >=
                     duration('100ms') && duration(self) <= duration('24h')
               graph:
-                description: The pipeline. A change starts a new run, also on a finished job.
+                description: |-
+                  The pipeline. A change starts a new run, also on a finished job. On a streaming job that has state, it needs
+                  restoreFrom.emptyInsteadOf.
                 properties:
                   args:
                     description: The arguments of the command or the Flex Template.
@@ -143,16 +149,40 @@ spec:
                   rule: "!has(self.args) || !(has(self.yaml) || has(self.yamlFile))"
               mode:
                 default: Batch
-                description: >-
-                  How the pipeline runs. A Batch job reads its input to the end, publishes its
-                  output and finishes.
+                description: |-
+                  How the pipeline runs. A Batch job reads its input to the end, publishes its output and finishes. A Streaming
+                  job publishes at each checkpoint, stalls where a Batch job would fail, and leaves its state when it is deleted.
+                  It cannot change.
                 enum:
                 - Batch
+                - Streaming
                 type: string
+              restoreFrom:
+                description: What a streaming job does about the state that an earlier run of its name left.
+                nullable: true
+                properties:
+                  emptyInsteadOf:
+                    description: "Start with no state, and leave this one unused in the store: a retained one, or status.storage.stateId."
+                    maxLength: 47
+                    nullable: true
+                    pattern: ^[0-9a-f-]{36}/[0-9]{1,10}$
+                    type: string
+                  state:
+                    description: >-
+                      Resume this retained state, with the graph that it had. The Stalled condition
+                      gives the ID, which is UID/RUN.
+                    maxLength: 47
+                    nullable: true
+                    pattern: ^[0-9a-f-]{36}/[0-9]{1,10}$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of state and emptyInsteadOf
+                  rule: has(self.state) != has(self.emptyInsteadOf)
               storage:
                 description: |-
-                  Where checkpoints are kept. The default is the chart's store or, if it names none, a PersistentVolumeClaim that
-                  is deleted with the job. A change starts a new run.
+                  Where checkpoints are kept. The default is the chart's store or, if it names none, a PersistentVolumeClaim. On a
+                  Batch job a change starts a new run, and on a Streaming job it is refused.
                 nullable: true
                 properties:
                   url:
@@ -1963,12 +1993,42 @@ spec:
             - fieldPath: .autoscaling.initialWorkers
               message: initialWorkers times the machine type's vCPUs may be at most 1024
               rule: "self.autoscaling.initialWorkers * (self.workers.machineType.matches('^(custom|(c2|c3|e2|f1|g1|n1|n2|n2d|n4|t2a|t2d)-[a-z]+)-[0-9]{1,3}(-|$)') ? int(self.workers.machineType.find('-[0-9]+').substring(1)) : 1) <= 1024"
+            - fieldPath: .mode
+              message: cannot change; delete the job and apply it again, or use another name
+              reason: FieldValueForbidden
+              rule: self.mode == oldSelf.mode
+            - fieldPath: .storage
+              message: >-
+                a streaming job's state cannot move; to start with no state elsewhere, delete
+                the job and apply it again
+              reason: FieldValueForbidden
+              rule: "oldSelf.mode != 'Streaming' || (has(self.storage) ? self.storage.url : '') == (has(oldSelf.storage) ? oldSelf.storage.url : '')"
+            - fieldPath: .restoreFrom
+              message: "only a job with mode: Streaming has state to restore"
+              reason: FieldValueForbidden
+              rule: "!has(self.restoreFrom) || self.mode == 'Streaming'"
           status:
             default:
               observedGeneration: -1
             description: How the job is doing.
             nullable: true
             properties:
+              backlog:
+                description: What a streaming job's sources have left to read.
+                nullable: true
+                properties:
+                  bytes:
+                    description: In files.
+                    format: int64
+                    type: integer
+                  records:
+                    description: In Kafka.
+                    format: int64
+                    type: integer
+                required:
+                - bytes
+                - records
+                type: object
               checkpoints:
                 description: How many checkpoints this run has committed.
                 format: int64
@@ -2041,7 +2101,9 @@ spec:
                     format: int64
                     type: integer
                   inARow:
-                    description: How many were seen with no checkpoint between them. The job fails at 4.
+                    description: >-
+                      How many were seen with no checkpoint between them. At 4, a Batch job fails and
+                      a Streaming job stalls.
                     format: int64
                     type: integer
                   worstPod:
@@ -2078,6 +2140,21 @@ spec:
                   run's later pods use it.
                 nullable: true
                 type: string
+              late:
+                description: Records that came after their window's allowed lateness, if any did.
+                nullable: true
+                properties:
+                  records:
+                    description: How many.
+                    format: int64
+                    type: integer
+                  url:
+                    description: Where they are kept, in a folder for each step, as the workers see it.
+                    type: string
+                required:
+                - records
+                - url
+                type: object
               observedGeneration:
                 description: >-
                   The generation of the spec that this status describes, or -1 until the operator
@@ -2132,7 +2209,7 @@ spec:
                 - written
                 type: object
               refreshTime:
-                description: When records, checkpoints and restarts last changed here.
+                description: When the counts, the backlog or the watermark last changed here.
                 format: date-time
                 nullable: true
                 type: string
@@ -2142,7 +2219,9 @@ spec:
                 nullable: true
                 type: integer
               run:
-                description: The number of this run, from 1. Each run starts with no state.
+                description: >-
+                  The number of this run, from 1. Each run starts with no state, unless
+                  restoreFrom gives it some.
                 format: int32
                 nullable: true
                 type: integer
@@ -2173,12 +2252,24 @@ spec:
                     description: What follows from having a claim.
                     nullable: true
                     type: string
+                  stateId:
+                    description: >-
+                      The name of a streaming job's state in restoreFrom, which is also the end of
+                      url.
+                    maxLength: 47
+                    nullable: true
+                    type: string
                   url:
                     description: The run's own prefix, as the workers see it.
                     type: string
                 required:
                 - url
                 type: object
+              watermark:
+                description: The event time up to which a streaming job's slowest source has been read.
+                format: date-time
+                nullable: true
+                type: string
               workers:
                 description: The worker pods.
                 nullable: true
@@ -2205,6 +2296,15 @@ spec:
         x-kubernetes-validations:
         - message: metadata.name may have at most 63 characters, because it labels the job's pods
           rule: self.metadata.name.size() <= 63
+        - fieldPath: .spec.graph
+          messageExpression: "'a new graph cannot keep the state of a streaming job. To start it with no state, also set spec.restoreFrom to {emptyInsteadOf: ' + oldSelf.status.storage.stateId + '}'"
+          reason: FieldValueForbidden
+          rule: >-
+            self.spec.graph == oldSelf.spec.graph || !has(oldSelf.status.storage) ||
+            !has(oldSelf.status.storage.stateId) || !has(oldSelf.status.checkpoints) ||
+            oldSelf.status.checkpoints == 0 || oldSelf.status.phase == 'Succeeded' ||
+            has(self.spec.restoreFrom) && has(self.spec.restoreFrom.emptyInsteadOf) &&
+            self.spec.restoreFrom.emptyInsteadOf == oldSelf.status.storage.stateId
     served: true
     storage: true
     subresources:

@@ -26,6 +26,11 @@ impl Job {
         self.metadata.uid.as_deref().unwrap_or_default()
     }
 
+    /// The mode cannot change, so this holds even if the rest of the spec is invalid.
+    pub fn is_streaming(&self) -> bool {
+        self.spec["mode"] == "Streaming"
+    }
+
     pub fn owns(&self, child: &ObjectMeta) -> bool {
         let mut owners = child.owner_references.iter().flatten();
         child.namespace == self.metadata.namespace && owners.any(|owner| owner.uid == self.id())
@@ -43,16 +48,21 @@ impl Job {
     }
 
     /// Part of the UID is in every child's name, so a job never meets the leftovers of an earlier one of its name.
-    pub fn claim_name(&self) -> String {
+    fn prefix(&self) -> String {
         format!("{}-{:.8}", self.name_any(), self.id())
     }
 
+    /// A stream's claim is no child: it stays, for the next job of this name to find.
+    pub fn claim_name(&self) -> String {
+        if self.is_streaming() { format!("{}-weirline-state", self.name_any()) } else { self.prefix() }
+    }
+
     pub fn secret_name(&self) -> String {
-        format!("{}-tls", self.claim_name())
+        format!("{}-tls", self.prefix())
     }
 
     pub fn config_name(&self, pod_set: i32) -> String {
-        format!("{}-{pod_set}", self.claim_name())
+        format!("{}-{pod_set}", self.prefix())
     }
 
     pub fn pod_name(&self, pod_set: i32, index: i32) -> String {

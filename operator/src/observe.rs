@@ -5,7 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{ConfigMap, Event, PersistentVolumeClaim, Pod};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Api, ListParams, PartialObjectMeta};
-use kube::runtime::reflector::Store;
+use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Client, ResourceExt};
 use weirline_api::PipelineJobStatus;
 use weirline_control::Report;
@@ -60,7 +60,7 @@ impl Observer {
         Observed {
             pods,
             config_maps: config_maps.iter().map(|config| config.name_any()).collect(),
-            claim: self.claims.find(|claim| job.owns(&claim.metadata)),
+            claim: self.claims.get(&ObjectRef::new(&job.claim_name()).within(&job.namespace().unwrap_or_default())),
             report,
             events,
             attempt: Attempt::NotYet,

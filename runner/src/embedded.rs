@@ -101,7 +101,7 @@ pub async fn run(args: RunArgs) -> anyhow::Result<()> {
         }
     };
     let interval = args.checkpoint_interval.or(job.checkpoint_interval).unwrap_or(DEFAULT_CHECKPOINT_INTERVAL);
-    let (mode, late) = (job.mode, format!("{}/{}", storage.url(), crate::late::FOLDER));
+    let (mode, late) = (job.mode, format!("{}/{}", storage.url(), weirline_control::LATE_FOLDER));
     let (source, host, _folder) = source(job)?;
     // To the runner, an SDK's reads and writes are steps like any other.
     let is_counted = matches!(source, Source::Yaml(..));

@@ -1,11 +1,10 @@
 //! Where a job keeps the data that came after its window's allowed lateness: a sink for each step that may drop any.
 
+use weirline_control::LATE_FOLDER;
 use weirline_model::{Environment, Node};
 use weirline_state::Checkpoint;
 
 const ROLE: &str = " (late data)";
-/// In the job's store.
-pub const FOLDER: &str = "late";
 const MAX_NAME_BYTES: usize = 100;
 
 /// Appends a sink for each late output.
@@ -31,7 +30,7 @@ fn path(storage_url: &str, step: &str) -> String {
     if folder != step {
         folder += &format!("-{:08x}", xxhash_rust::xxh3::xxh3_64(step.as_bytes()) as u32);
     }
-    format!("{}/{FOLDER}/{folder}/part", storage_url.trim_end_matches('/'))
+    format!("{}/{LATE_FOLDER}/{folder}/part", storage_url.trim_end_matches('/'))
 }
 
 #[cfg(test)]

@@ -27,17 +27,37 @@ pub fn crd() -> CustomResourceDefinition {
     let mut crd = PipelineJob::crd();
     let roots = crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut());
     for root in roots {
-        root.x_kubernetes_validations = Some(vec![ValidationRule {
+        let name_fits = ValidationRule {
             rule: "self.metadata.name.size() <= 63".into(),
             message: Some("metadata.name may have at most 63 characters, because it labels the job's pods".into()),
             ..Default::default()
-        }]);
+        };
+        root.x_kubernetes_validations = Some(vec![name_fits, graph_keeps_state()]);
         // To kstatus, an object with no status is healthy. This default says that the operator has yet to see it.
         if let Some(status) = root.properties.as_mut().and_then(|properties| properties.get_mut("status")) {
             status.default = Some(JSON(json!({"observedGeneration": -1})));
         }
     }
     crd
+}
+
+/// Status may lag. An edit that slips through starts a run that finds the old one's state, and stalls.
+fn graph_keeps_state() -> ValidationRule {
+    let rule = "self.spec.graph == oldSelf.spec.graph \
+                || !has(oldSelf.status.storage) || !has(oldSelf.status.storage.stateId) \
+                || !has(oldSelf.status.checkpoints) || oldSelf.status.checkpoints == 0 \
+                || oldSelf.status.phase == 'Succeeded' \
+                || has(self.spec.restoreFrom) && has(self.spec.restoreFrom.emptyInsteadOf) \
+                && self.spec.restoreFrom.emptyInsteadOf == oldSelf.status.storage.stateId";
+    let message = "'a new graph cannot keep the state of a streaming job. To start it with no state, also set \
+                   spec.restoreFrom to {emptyInsteadOf: ' + oldSelf.status.storage.stateId + '}'";
+    ValidationRule {
+        rule: rule.into(),
+        message_expression: Some(message.into()),
+        field_path: Some(".spec.graph".into()),
+        reason: Some("FieldValueForbidden".into()),
+        ..Default::default()
+    }
 }
 
 #[cfg(test)]

@@ -29,6 +29,7 @@ use crate::{MAX_THREADS, PipelineJobStatus, machine};
     printcolumn(name = "Workers", type_ = "integer", json_path = ".status.workers.current"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "Machine", type_ = "string", json_path = ".spec.workers.machineType", priority = "1"),
+    printcolumn(name = "Watermark", type_ = "string", json_path = ".status.watermark", priority = "1"),
     printcolumn(name = "Failed step", type_ = "string", json_path = ".status.failedStep.name", priority = "1")
 )]
 #[serde(rename_all = "camelCase")]
@@ -39,11 +40,30 @@ use crate::{MAX_THREADS, PipelineJobStatus, machine};
     ),
     "message": format!("initialWorkers times the machine type's vCPUs may be at most {MAX_THREADS}"),
     "fieldPath": ".autoscaling.initialWorkers",
+}, {
+    "rule": "self.mode == oldSelf.mode",
+    "message": "cannot change; delete the job and apply it again, or use another name",
+    "fieldPath": ".mode",
+    "reason": "FieldValueForbidden",
+}, {
+    "rule": "oldSelf.mode != 'Streaming' \
+             || (has(self.storage) ? self.storage.url : '') == (has(oldSelf.storage) ? oldSelf.storage.url : '')",
+    "message": "a streaming job's state cannot move; to start with no state elsewhere, delete the job and apply it again",
+    "fieldPath": ".storage",
+    "reason": "FieldValueForbidden",
+}, {
+    "rule": "!has(self.restoreFrom) || self.mode == 'Streaming'",
+    "message": "only a job with mode: Streaming has state to restore",
+    "fieldPath": ".restoreFrom",
+    "reason": "FieldValueForbidden",
 }]))]
 pub struct PipelineJobSpec {
-    /// The pipeline. A change starts a new run, also on a finished job.
+    /// The pipeline. A change starts a new run, also on a finished job. On a streaming job that has state, it needs
+    /// restoreFrom.emptyInsteadOf.
     pub graph: Graph,
-    /// How the pipeline runs. A Batch job reads its input to the end, publishes its output and finishes.
+    /// How the pipeline runs. A Batch job reads its input to the end, publishes its output and finishes. A Streaming
+    /// job publishes at each checkpoint, stalls where a Batch job would fail, and leaves its state when it is deleted.
+    /// It cannot change.
     #[serde(default)]
     pub mode: Mode,
     /// The worker pods. A change replaces them, and the run resumes from its last checkpoint.
@@ -52,8 +72,8 @@ pub struct PipelineJobSpec {
     /// How many workers there are.
     #[serde(default)]
     pub autoscaling: Autoscaling,
-    /// Where checkpoints are kept. The default is the chart's store or, if it names none, a PersistentVolumeClaim that
-    /// is deleted with the job. A change starts a new run.
+    /// Where checkpoints are kept. The default is the chart's store or, if it names none, a PersistentVolumeClaim. On a
+    /// Batch job a change starts a new run, and on a Streaming job it is refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub storage: Option<Storage>,
     /// The time between checkpoints, from 100ms to 24h, such as 10s or 1m30s.
@@ -64,6 +84,39 @@ pub struct PipelineJobSpec {
         "message": "must be from 100ms to 24h, in whole numbers with the units ms, s, m and h, such as 10s or 1m30s",
     }]))]
     pub checkpoint_interval: String,
+    /// What a streaming job does about the state that an earlier run of its name left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore_from: Option<RestoreFrom>,
+}
+
+impl PipelineJobSpec {
+    pub fn restored_state(&self) -> Option<&str> {
+        self.restore_from.as_ref()?.state.as_deref()
+    }
+
+    pub fn empty_instead_of(&self) -> Option<&str> {
+        self.restore_from.as_ref()?.empty_instead_of.as_deref()
+    }
+}
+
+const STATE_ID: &str = "^[0-9a-f-]{36}/[0-9]{1,10}$";
+
+// Each choice names its state, so that one which stays in Git decides nothing about a later state.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.state) != has(self.emptyInsteadOf)",
+    "message": "set exactly one of state and emptyInsteadOf",
+}]))]
+pub struct RestoreFrom {
+    /// Resume this retained state, with the graph that it had. The Stalled condition gives the ID, which is UID/RUN.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 47), regex(pattern = STATE_ID))]
+    pub state: Option<String>,
+    /// Start with no state, and leave this one unused in the store: a retained one, or status.storage.stateId.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 47), regex(pattern = STATE_ID))]
+    pub empty_instead_of: Option<String>,
 }
 
 fn default_checkpoint_interval() -> String {
@@ -128,6 +181,7 @@ impl Graph {
 pub enum Mode {
     #[default]
     Batch,
+    Streaming,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

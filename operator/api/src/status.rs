@@ -26,13 +26,22 @@ pub struct PipelineJobStatus {
     /// Records of this run, for Beam YAML only. Counts refresh with each transition, and otherwise once a minute.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub records: Option<Records>,
+    /// What a streaming job's sources have left to read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backlog: Option<Backlog>,
+    /// The event time up to which a streaming job's slowest source has been read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watermark: Option<Time>,
+    /// Records that came after their window's allowed lateness, if any did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub late: Option<Late>,
     /// How many checkpoints this run has committed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkpoints: Option<i64>,
     /// How many times the workers went back to a checkpoint, or to the start.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restarts: Option<i64>,
-    /// When records, checkpoints and restarts last changed here.
+    /// When the counts, the backlog or the watermark last changed here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refresh_time: Option<Time>,
     /// Crashes of the pods' containers, such as out-of-memory kills.
@@ -53,7 +62,7 @@ pub struct PipelineJobStatus {
     /// A program's image by its digest, as worker 0 first got it from a registry. The run's later pods use it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub graph_image: Option<String>,
-    /// The number of this run, from 1. Each run starts with no state.
+    /// The number of this run, from 1. Each run starts with no state, unless restoreFrom gives it some.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<i32>,
     /// A digest of the graph and storage that this run was started for.
@@ -114,10 +123,26 @@ pub struct Records {
     pub errors: i64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Backlog {
+    /// In Kafka.
+    pub records: i64,
+    /// In files.
+    pub bytes: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Late {
+    /// How many.
+    pub records: i64,
+    /// Where they are kept, in a folder for each step, as the workers see it.
+    pub url: String,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Crashes {
-    /// How many were seen with no checkpoint between them. The job fails at 4.
+    /// How many were seen with no checkpoint between them. At 4, a Batch job fails and a Streaming job stalls.
     pub in_a_row: i64,
     /// The most that any one of the current pods has had.
     pub worst_pod: i64,
@@ -130,6 +155,10 @@ pub struct Crashes {
 pub struct StorageStatus {
     /// The run's own prefix, as the workers see it.
     pub url: String,
+    /// The name of a streaming job's state in restoreFrom, which is also the end of url.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 47))]
+    pub state_id: Option<String>,
     /// The job's own PersistentVolumeClaim, where no store is named.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim_name: Option<String>,

@@ -3,7 +3,9 @@
 //! Status holds the intent (the run, the pod set, the store and the images) and children's names follow from it, so
 //! deciding again, after a crash or from a stale cache, asks for the same children.
 
+mod intent;
 mod pods;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -13,21 +15,19 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use weirline_api::{FailedStep, Phase, PipelineJobSpec, PipelineJobStatus, Records, WorkerCounts};
+use weirline_api::{FailedStep, Phase, PipelineJobStatus, Records, WorkerCounts};
 use weirline_control::{Failure, FailureReason, JobState, MAX_FAILURES, Report};
 
 pub use pods::is_overdue;
-use pods::{Ending, Workers};
+use pods::{Crash, Ending, Workers};
 pub use verdict::Notice;
 use verdict::{Health, Verdict, clip};
 pub use writes::Write;
 
 use crate::job::Job;
 use crate::observe::{Attempt, Observed};
-use crate::render::{self, PodSet};
+use crate::render::PodSet;
 use crate::settings::Settings;
-use crate::validate::validate;
 
 /// How often numbers alone may cause a write of status.
 const REFRESH: Duration = Duration::from_secs(60);
@@ -70,14 +70,15 @@ pub fn decide<'a>(
     status.observed_generation = job.metadata.generation.unwrap_or_default();
 
     // The pods that ran have their say before an edit does: a job that has succeeded must not run again.
-    let ended = follow_run(status, &Workers::of(job, status, observed), observed.report.as_ref(), &time);
-    let plan = follow_spec(job, status, settings, &time, notices);
+    let ended = follow_run(job, status, &Workers::of(job, status, observed), observed.report.as_ref(), &time);
+    let plan = intent::follow_spec(job, status, observed, settings, &time, notices);
     let workers = Workers::of(job, status, observed);
     let report = observed.report.as_ref().filter(|_| status.pod_set == before.pod_set);
 
     let problem = workers.problem(&observed.events, now);
     *writes = writes::clean_up(job, status, &workers, observed, now);
-    if let Ok(Some(pod_set)) = &plan {
+    let pod_set = plan.as_ref().ok().and_then(Option::as_ref);
+    if let Some(pod_set) = pod_set {
         let remount = problem.as_ref().is_some_and(|problem| problem.reason == pods::MOUNT_FAILED);
         writes.extend(writes::build(pod_set, &workers, observed, remount, now, notices));
     }
@@ -86,7 +87,12 @@ pub fn decide<'a>(
     let run_verdict = match status.phase {
         Some(Phase::Succeeded) => Verdict::new(Health::Complete, "Succeeded", "All output is published"),
         Some(Phase::Failed) => ended.unwrap_or_else(|| Verdict::recorded_failure(before)),
-        _ => progress(status, &workers, report, refusal.or(problem)),
+        _ => {
+            let crashing = crash_loop(status, &workers).map(|crash| crash.verdict(Health::Stalled));
+            let retained = report.and_then(|report| report.retained.as_ref()).zip(pod_set);
+            let undecided = retained.map(|(retained, pod_set)| stream::undecided(retained, &pod_set.graph_hash));
+            progress(job, status, &workers, report, refusal.or(crashing).or(problem).or(undecided))
+        }
     };
     let invalid = plan.as_ref().err().map(|message| Verdict::new(Health::Stalled, "InvalidSpec", message));
     verdict::set_conditions(status, &run_verdict, invalid.as_ref(), &time);
@@ -104,6 +110,7 @@ pub fn decide<'a>(
 
 /// Takes in the numbers and the crashes of an unfinished run, and its end. Returns the verdict if it has just failed.
 fn follow_run(
+    job: &Job,
     status: &mut PipelineJobStatus,
     workers: &Workers,
     polled: Option<&Report>,
@@ -116,21 +123,24 @@ fn follow_run(
     let ending = workers.ending();
     let report = if let Some(Ending::Report(last)) = &ending { Some(last) } else { polled };
     // A runner that is starting has not restored its counts yet.
-    if let Some(Report { records, is_portable, checkpoints, restarts, .. }) =
+    if let Some(report @ Report { records, is_portable, checkpoints, restarts, .. }) =
         report.filter(|r| r.state != JobState::Starting)
     {
         let [read, written, errors] = [records.read, records.written, records.errors].map(signed);
         status.records = (!is_portable).then_some(Records { read, written, errors });
         (status.checkpoints, status.restarts) = (Some(signed(*checkpoints)), Some(signed(*restarts)));
+        if job.is_streaming() {
+            stream::follow(status, report);
+        }
     }
     if let Some(report) = report {
         status.failed_step = report.retrying.as_ref().and_then(failed_step);
     }
-    let crash_loop = count_crashes(status, workers);
+    count_crashes(status, workers);
 
     let failure = match (report.map(|report| &report.state), &ending) {
         (Some(JobState::Succeeded), _) => {
-            status.failed_step = None;
+            (status.failed_step, status.backlog, status.watermark) = (None, None, None);
             None
         }
         (Some(JobState::Failed(failure)), _) => {
@@ -140,7 +150,8 @@ fn follow_run(
             Some(Verdict::new(health, &reason, message + &aside.unwrap_or_default()))
         }
         (_, Some(Ending::Failure(verdict))) => Some(verdict.clone()),
-        _ => Some(crash_loop?),
+        _ if job.is_streaming() => return None,
+        _ => Some(crash_loop(status, workers)?.verdict(Health::Failed)),
     };
     status.phase = Some(if failure.is_some() { Phase::Failed } else { Phase::Succeeded });
     status.completion_time = Some(time.clone());
@@ -150,10 +161,13 @@ fn follow_run(
 
 /// Counts one crash each time the worst pod's tally is seen to rise. So a node that takes all the workers down counts
 /// once, and so do crashes that the operator missed, between which there may have been checkpoints.
-fn count_crashes(status: &mut PipelineJobStatus, workers: &Workers) -> Option<Verdict> {
+fn count_crashes(status: &mut PipelineJobStatus, workers: &Workers) {
     let worst = workers.worst_crash();
     let (tally, checkpoints) = (worst.as_ref().map_or(0, |crash| crash.tally), status.checkpoints.unwrap_or(0));
-    let crashes = if tally > 0 { status.crashes.get_or_insert_default() } else { status.crashes.as_mut()? };
+    if tally == 0 && status.crashes.is_none() {
+        return;
+    }
+    let crashes = status.crashes.get_or_insert_default();
     if tally > crashes.worst_pod {
         // Where no report has ever come, checkpoints are unknown, and a long life has to stand for them.
         let ran_long = status.checkpoints.is_none() && worst.as_ref().is_some_and(|crash| crash.life() >= LONG_LIFE);
@@ -161,66 +175,12 @@ fn count_crashes(status: &mut PipelineJobStatus, workers: &Workers) -> Option<Ve
         crashes.at_checkpoint = checkpoints;
     }
     crashes.worst_pod = tally;
-    worst.filter(|_| crashes.in_a_row >= MAX_FAILURES.into()).map(|crash| crash.verdict(Health::Failed))
 }
 
-/// Records the run and the pod set that the spec calls for. An invalid spec changes nothing, so what runs goes on.
-fn follow_spec<'a>(
-    job: &'a Job,
-    status: &mut PipelineJobStatus,
-    settings: &'a Settings,
-    time: &Time,
-    notices: &mut Vec<Notice>,
-) -> Result<Option<PodSet<'a>>, String> {
-    let spec = PipelineJobSpec::deserialize(&job.spec).map_err(|error| format!("spec: {error}"))?;
-    let run_hash = digest(&(&spec.graph, &spec.storage, spec.mode))?;
-    let pod_set_hash = digest(&(&spec.workers, spec.autoscaling.initial_workers, &spec.checkpoint_interval))?;
-    let (graph_changed, pods_changed) = (status.run_hash != run_hash, status.pod_set_hash != pod_set_hash);
-    if status.is_finished() && !graph_changed && !pods_changed {
-        return Ok(None);
-    }
-    let valid = validate(spec, settings)?;
-    if status.phase == Some(Phase::Succeeded) && !graph_changed {
-        return Ok(None);
-    }
-
-    let new_run = graph_changed || status.is_finished();
-    let run = status.run.unwrap_or(0) + i32::from(new_run);
-    let store = valid.spec.storage.as_ref().map(|storage| &storage.url).or(settings.storage_url.as_ref());
-    let mut next = if new_run { PipelineJobStatus::default() } else { status.clone() };
-    let pod_set = PodSet {
-        job,
-        number: status.pod_set.unwrap_or(0) + i32::from(new_run || pods_changed),
-        storage: next.storage.get_or_insert_with(|| render::storage(job, store.map(String::as_str), run)).clone(),
-        runner_image: next.runner_image.get_or_insert_with(|| settings.runner_image.clone()).clone(),
-        graph_image: next.graph_image.clone(),
-        image_pull_policy: &settings.image_pull_policy,
-        valid,
-    };
-    if new_run || pods_changed {
-        pod_set.check_storage()?;
-        let with = format!("{} x {}", pod_set.workers(), pod_set.valid.spec.workers.machine_type);
-        notices.push(if new_run {
-            Notice::new(false, "RunStarted", format!("Run {run} starts on {with}"))
-        } else {
-            Notice::new(false, "PodsReplaced", format!("Run {run} goes on from its last checkpoint, on {with}"))
-        });
-        *status = PipelineJobStatus {
-            observed_generation: status.observed_generation,
-            conditions: std::mem::take(&mut status.conditions),
-            phase: Some(Phase::Pending),
-            workers: Some(WorkerCounts { current: 0, desired: pod_set.workers() }),
-            failed_step: None,
-            crashes: None,
-            start_time: next.start_time.take().or(Some(time.clone())),
-            run: Some(run),
-            run_hash,
-            pod_set: Some(pod_set.number),
-            pod_set_hash,
-            ..next
-        };
-    }
-    Ok(Some(pod_set))
+/// The last of too many crashes, until a checkpoint follows it.
+fn crash_loop<'a>(status: &PipelineJobStatus, workers: &Workers<'a>) -> Option<Crash<'a>> {
+    let crashes = status.crashes.filter(|crashes| crashes.in_a_row >= MAX_FAILURES.into())?;
+    workers.worst_crash().filter(|_| status.checkpoints.unwrap_or(0) <= crashes.at_checkpoint)
 }
 
 /// Only the next attempt can tell whether a refusal still holds. Until then it stands, or status would flap.
@@ -235,6 +195,7 @@ fn refusal(attempt: &Attempt, before: &PipelineJobStatus, tries_again: bool) -> 
 
 /// Sets the phase of an unfinished run, and says how it is doing.
 fn progress(
+    job: &Job,
     status: &mut PipelineJobStatus,
     workers: &Workers,
     report: Option<&Report>,
@@ -254,11 +215,16 @@ fn progress(
         return problem;
     }
     match (report.and_then(|report| report.retrying.as_ref()), current < desired) {
-        (Some(failure @ Failure { reason: FailureReason::StorageFailed, .. }), _)
-        | (Some(failure @ Failure { reason: FailureReason::WorkersMissing, .. }), false) => {
-            runner_failure(Health::Stalled, failure)
+        (Some(failure), lacks_pods) => {
+            use FailureReason::*;
+            let stalls = match failure.reason {
+                StorageFailed | StepBlocked | OffsetsDeleted | RetainedState | StateMissing => true,
+                WorkersMissing => !lacks_pods,
+                // These soon fail a batch job, and a stream may retry them for ever.
+                InvalidPipeline | StepFailed | WorkerCrashed => job.is_streaming() && failure.count > 1,
+            };
+            runner_failure(if stalls { Health::Stalled } else { Health::Recovering }, failure)
         }
-        (Some(failure), _) => runner_failure(Health::Recovering, failure),
         (None, true) => {
             Verdict::new(Health::Starting, "WaitingForPods", format!("{current} of {desired} workers are running"))
         }
@@ -272,20 +238,30 @@ fn progress(
 
 /// Puts the old numbers back if they are all that changed and are recent. Returns how long they still stand.
 fn hold_numbers(status: &mut PipelineJobStatus, before: &PipelineJobStatus, time: &Time) -> Option<Duration> {
-    let PipelineJobStatus { records, checkpoints, restarts, .. } = *before;
-    let held = PipelineJobStatus { records, checkpoints, restarts, ..status.clone() };
+    let PipelineJobStatus { records, backlog, watermark, late, checkpoints, restarts, .. } = before.clone();
+    let mut held = PipelineJobStatus { records, backlog, watermark, late, checkpoints, restarts, ..status.clone() };
+    // A stream may retry for days.
+    if let (Some(step), Some(old)) = (&mut held.failed_step, &before.failed_step)
+        && old.count >= MAX_FAILURES.into()
+    {
+        step.count = old.count;
+    }
     if held == *status || status.checkpoints.is_none() {
         return None;
     }
     let age = before.refresh_time.as_ref().map_or(REFRESH, |refreshed| pods::age(refreshed, time.0));
-    // That the first records have been read is news.
-    let first_records = records.is_none_or(|old| old.read == 0) && status.records.is_some_and(|new| new.read > 0);
-    if held == *before && age < REFRESH && !first_records {
+    if held == *before && age < REFRESH && firsts(before) == firsts(status) {
         *status = held;
         return Some(REFRESH - age);
     }
     status.refresh_time = Some(time.clone());
     None
+}
+
+/// The first of each of these is news.
+fn firsts(status: &PipelineJobStatus) -> [bool; 5] {
+    let has_read = status.records.is_some_and(|records| records.read > 0);
+    [has_read, stream::has_state(status), status.backlog.is_some(), status.watermark.is_some(), status.late.is_some()]
 }
 
 fn runner_failure(health: Health, Failure { reason, step, message, .. }: &Failure) -> Verdict {
@@ -300,11 +276,6 @@ fn failed_step(failure: &Failure) -> Option<FailedStep> {
         message: clip(&failure.message),
         count: failure.count.into(),
     })
-}
-
-fn digest(value: &impl Serialize) -> Result<Option<String>, String> {
-    let json = serde_json::to_vec(value).map_err(|error| format!("spec: {error}"))?;
-    Ok(Some(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&json))))
 }
 
 fn signed(count: u64) -> i64 {

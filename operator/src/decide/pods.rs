@@ -129,6 +129,7 @@ impl Crash<'_> {
         let (pod, container, code) = (self.pod.name_any(), self.container, self.exit.exit_code);
         let times = match health {
             Health::Failed => format!(" That makes {MAX_FAILURES} crashes with no checkpoint between them."),
+            Health::Stalled => " It keeps crashing before its next checkpoint, and the job's state is kept.".into(),
             _ => String::new(),
         };
         if self.is_out_of_memory() {

@@ -1,6 +1,7 @@
 //! Drives `decide` against a simulated cluster, which holds what the writes would have made.
 
 mod programs;
+mod streams;
 
 use std::sync::Arc;
 

@@ -16,8 +16,8 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 use url::Url;
-use weirline_api::{JOB_LABEL, StorageStatus};
-use weirline_control::{PipelineSource, SdkContainer, TlsConfig, WorkerConfig};
+use weirline_api::{JOB_LABEL, Mode, StorageStatus};
+use weirline_control::{PipelineSource, SdkContainer, StreamConfig, TlsConfig, WorkerConfig};
 
 use crate::job::Job;
 use crate::pki::Identity;
@@ -43,19 +43,23 @@ const DEFAULT_CLAIM_GB: i32 = 25;
 
 /// Where run number `run` keeps its state, given the store that the job or the chart names.
 pub fn storage(job: &Job, store: Option<&str>, run: i32) -> StorageStatus {
+    let path = format!("{}/{run}", job.id());
+    let state_id = job.is_streaming().then(|| path.clone());
     let Some(store) = store else {
+        let fate = if job.is_streaming() { "stay when the job is deleted" } else { "are deleted with the job" };
         return StorageStatus {
-            url: format!("file://{CLAIM_DIR}/.weirline/{run}"),
+            url: format!("file://{CLAIM_DIR}/.weirline/{}", state_id.clone().unwrap_or(run.to_string())),
+            state_id,
             claim_name: Some(job.claim_name()),
             message: Some(format!(
                 "No store is named, so the workers share one node and this claim, mounted at {CLAIM_DIR}. The claim \
-                 and any output on it are deleted with the job."
+                 and any output on it {fate}."
             )),
         };
     };
     let (store, namespace) = (store.trim_end_matches('/'), job.namespace().unwrap_or_default());
-    let url = format!("{store}/{namespace}/{}/{}/{run}", job.name_any(), job.id());
-    StorageStatus { url, claim_name: None, message: None }
+    let url = format!("{store}/{namespace}/{}/{path}", job.name_any());
+    StorageStatus { url, state_id, claim_name: None, message: None }
 }
 
 pub fn secret(job: &Job, identity: Identity) -> Secret {
@@ -95,6 +99,9 @@ pub struct PodSet<'a> {
     /// By its digest, once that is known.
     pub graph_image: Option<String>,
     pub image_pull_policy: &'a str,
+    pub graph_hash: String,
+    /// Whether a stream must find state in its store.
+    pub resumes: bool,
 }
 
 impl PodSet<'_> {
@@ -108,8 +115,10 @@ impl PodSet<'_> {
 
     pub fn claim(&self) -> PersistentVolumeClaim {
         let requests = BTreeMap::from([("storage".into(), Quantity(format!("{}Gi", self.claim_gb())))]);
+        let mut metadata = metadata(self.job, self.job.claim_name());
+        metadata.owner_references.take_if(|_| self.job.is_streaming());
         PersistentVolumeClaim {
-            metadata: metadata(self.job, self.job.claim_name()),
+            metadata,
             spec: Some(PersistentVolumeClaimSpec {
                 access_modes: Some(vec!["ReadWriteOnce".into()]),
                 resources: Some(VolumeResourceRequirements { requests: Some(requests), limits: None }),
@@ -123,7 +132,11 @@ impl PodSet<'_> {
         let graph = &self.valid.spec.graph;
         let pod = self.pod(0);
         let config = WorkerConfig {
-            mode: weirline_control::Mode::Batch,
+            mode: match self.valid.spec.mode {
+                Mode::Batch => weirline_control::Mode::Batch,
+                Mode::Streaming => weirline_control::Mode::Streaming,
+            },
+            stream: self.stream(),
             pipeline: match (&graph.yaml, &graph.yaml_file) {
                 (Some(yaml), _) => PipelineSource::Yaml(yaml.clone()),
                 (None, Some(_)) => PipelineSource::YamlFile(GRAPH_FILE.into()),
@@ -152,6 +165,16 @@ impl PodSet<'_> {
             immutable: Some(true),
             data: Some(BTreeMap::from([(CONFIG_FILE.into(), serde_json::to_string(&config)?)])),
             binary_data: None,
+        })
+    }
+
+    fn stream(&self) -> Option<StreamConfig> {
+        let state_id = self.storage.state_id.clone()?;
+        Some(StreamConfig {
+            url: self.storage.url.strip_suffix(&format!("/{state_id}"))?.into(),
+            state_id,
+            graph_hash: self.graph_hash.clone(),
+            empty_instead_of: self.valid.spec.empty_instead_of().map(String::from),
         })
     }
 

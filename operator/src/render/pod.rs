@@ -114,8 +114,12 @@ impl PodSet<'_> {
             ..Default::default()
         };
         let ports = [("control", CONTROL_PORT), ("exchange", EXCHANGE_PORT), ("health", HEALTH_PORT)];
+        let index = index.to_string();
+        let mut args = vec!["worker", "--config", &config, "--index", &index, "--address", "$(POD_IP)"];
+        // The config is older than the first checkpoint, and a pod is not.
+        args.extend(self.resumes.then_some("--resume"));
         Container {
-            args: strings(&["worker", "--config", &config, "--index", &index.to_string(), "--address", "$(POD_IP)"]),
+            args: strings(&args),
             working_dir: Some(if self.storage.claim_name.is_some() { CLAIM_DIR } else { "/tmp" }.into()),
             env: Some(self.env(&[])),
             ports: Some(ports.map(port).into()),

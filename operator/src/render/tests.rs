@@ -16,6 +16,8 @@ fn with_pod_set<T>(fields: Value, then: impl FnOnce(PodSet) -> T) -> T {
         runner_image: "runner:1".into(),
         graph_image: None,
         image_pull_policy: "Never",
+        graph_hash: String::new(),
+        resumes: false,
     })
 }
 

@@ -22,6 +22,9 @@ pub const OPERATOR_TLS_NAME: &str = "operator.weirline.dev";
 /// A batch job fails at this many failures in a row with no checkpoint between them, as on Dataflow.
 pub const MAX_FAILURES: u32 = 4;
 
+/// In a job's store, for the data that came after its window's allowed lateness.
+pub const LATE_FOLDER: &str = "late";
+
 /// The same for every worker of a pod set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -46,6 +49,30 @@ pub struct WorkerConfig {
     /// Present if the pod has a container with a Beam SDK.
     #[serde(default)]
     pub sdk: Option<SdkContainer>,
+    /// Present if the run's state outlives its job.
+    #[serde(default)]
+    pub stream: Option<StreamConfig>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StreamConfig {
+    /// The folder that all jobs of this name share.
+    pub url: String,
+    /// The path from there to `storage_url`.
+    pub state_id: String,
+    pub graph_hash: String,
+    /// The retained state that this run may leave behind.
+    pub empty_instead_of: Option<String>,
+}
+
+/// The last run of a stream that started under a job's name. This is a stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StoredRun {
+    pub state_id: String,
+    pub graph_hash: String,
+    pub pod_set: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,6 +156,8 @@ pub struct Report {
     pub backlog: Option<Backlog>,
     /// The least among the unbounded sources, in milliseconds since 1970, once each has one.
     pub watermark: Option<i64>,
+    /// The unfinished run that keeps this one from starting with no state.
+    pub retained: Option<StoredRun>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -187,4 +216,8 @@ pub enum FailureReason {
     StepBlocked,
     /// Kafka has deleted records that the job has yet to read.
     OffsetsDeleted,
+    /// An earlier stream of this name left state, which must be taken or passed over by name.
+    RetainedState,
+    /// A stream's checkpoints have gone from its store.
+    StateMissing,
 }

@@ -35,7 +35,7 @@ pub struct ClaimedJob {
 }
 
 impl ClaimedJob {
-    pub async fn claim(config: &Config, stores: &Stores) -> Result<Self, Setback> {
+    pub async fn claim(config: &Config, stores: &Stores, report: &watch::Sender<Report>) -> Result<Self, Setback> {
         let store = &stores.state;
         // A run that will be refused must not fence the one that is under way.
         if config.pod.is_none()
@@ -43,7 +43,14 @@ impl ClaimedJob {
         {
             starts_over(config, &job, staged_pipeline(store, &job).await?.as_ref())?;
         }
+        let stream = config.pod.as_ref().and_then(|pod| pod.stream.as_ref());
+        if let Some(stream) = stream {
+            stream.admit(store, report).await?;
+        }
         let mut ledger = Ledger::claim(store.clone(), config.pod.as_ref().map_or(0, |pod| pod.pod_set)).await?;
+        if let Some(stream) = stream {
+            stream.sign().await?;
+        }
         let mut staged = staged_pipeline(store, ledger.job()).await?;
         if let Some(pod) = &config.pod {
             store.put(&address_document(pod.pod_set), &pod.address).await?;

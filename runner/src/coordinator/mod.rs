@@ -8,6 +8,7 @@ mod counts;
 mod fault;
 mod job;
 mod pulse;
+mod retained;
 mod workers;
 
 use std::net::SocketAddr;
@@ -24,6 +25,7 @@ use self::checkpoints::{Run, patiently};
 pub use self::fault::Fault;
 use self::fault::{Circumstances, Setback, Streak, Verdict};
 use self::job::ClaimedJob;
+pub use self::retained::Stream;
 use self::workers::{Lobby, Workers};
 use crate::protocol::{Storage, Stores, ToWorker};
 use crate::source::Source;
@@ -48,6 +50,7 @@ pub struct Pod {
     pub address: SocketAddr,
     pub mounts: Vec<Mount>,
     pub sdk_mounts: Vec<Mount>,
+    pub stream: Option<Stream>,
 }
 
 /// The document in the job's store that holds the coordinator's address.
@@ -167,7 +170,8 @@ impl Coordinator {
 
     async fn attempt(&mut self) -> Result<Outcome, Setback> {
         self.job = None;
-        let job = self.job.insert(patiently(&self.report, ClaimedJob::claim(&self.config, &self.stores)).await?);
+        let claim = ClaimedJob::claim(&self.config, &self.stores, &self.report);
+        let job = self.job.insert(patiently(&self.report, claim).await?);
         job.report(&self.report);
         let planned = match job.ledger.job().progress.clone() {
             Progress::Succeeded => {

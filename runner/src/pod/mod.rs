@@ -14,12 +14,12 @@ use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::unbounded_channel;
-use weirline_control::{CONTROL_PORT, Failure, FailureReason, HEALTH_PORT, JobState, Report, WorkerConfig};
+use weirline_control::{CONTROL_PORT, Failure, FailureReason, HEALTH_PORT, JobState, Mode, Report, WorkerConfig};
 use weirline_jobs::{Host, Resources};
 use weirline_model::KEY_GROUPS;
 
 use crate::attempt::{Network, Seat};
-use crate::coordinator::{Config, Coordinator, Outcome, Pod};
+use crate::coordinator::{Config, Coordinator, Outcome, Pod, Stream};
 use crate::protocol::{Storage, Stores};
 use crate::source::Source;
 use crate::supervisor::{supervise, supervise_local};
@@ -39,6 +39,9 @@ pub struct WorkerArgs {
     /// The address to listen on, at which the other workers reach this one
     #[arg(long, value_name = "IP")]
     address: IpAddr,
+    /// The stream is known to have state, so never start it with none
+    #[arg(long)]
+    resume: bool,
     /// Where worker 0 writes its last report, and any worker the error that ends it
     #[arg(long, value_name = "FILE", default_value = "/dev/termination-log")]
     termination_log: PathBuf,
@@ -71,7 +74,9 @@ async fn work_until_end(args: &WorkerArgs) -> anyhow::Result<()> {
             }
         }
         let report = match store {
-            Ok(store) => coordinate(config, args.address, seat, store, identity).await?,
+            Ok(store) => coordinate(config, args, seat, store, identity).await?,
+            // A crash stalls a stream, where a report would end it.
+            Err(error) if config.mode == Mode::Streaming => return Err(error),
             Err(error) => {
                 let failure = Failure {
                     reason: FailureReason::StorageFailed,
@@ -94,7 +99,7 @@ async fn work_until_end(args: &WorkerArgs) -> anyhow::Result<()> {
 
 async fn coordinate(
     config: WorkerConfig,
-    address: IpAddr,
+    args: &WorkerArgs,
     seat: Seat,
     stores: Stores,
     identity: Identity,
@@ -110,11 +115,13 @@ async fn coordinate(
         checkpoint_interval,
         mounts,
         sdk,
+        stream,
         ..
     } = config;
-    let listener = listen(address, CONTROL_PORT).await?;
+    let listener = listen(args.address, CONTROL_PORT).await?;
     let sdk_mounts = sdk.as_ref().map(|sdk| sdk.mounts.clone()).unwrap_or_default();
-    let pod = Some(Pod { pod_set, address: listener.local_addr()?, mounts, sdk_mounts });
+    let stream = stream.map(|config| Stream { config, pod_set, resumes: args.resume });
+    let pod = Some(Pod { pod_set, address: listener.local_addr()?, mounts, sdk_mounts, stream });
     let storage = Storage::Url(storage_url);
     let sdk = sdk.map(|sdk| {
         let resources =

@@ -1,6 +1,7 @@
 //! Jobs whose pods have an SDK's container.
 
 use super::*;
+use crate::render;
 
 fn graph(image: &str) -> Value {
     json!({"graph": {"image": image, "command": ["python", "main.py"]}})
