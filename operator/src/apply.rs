@@ -6,6 +6,7 @@
 use std::fmt::Debug;
 
 use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::batch;
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod};
 use kube::api::{Api, ApiResource, DeleteParams, DynamicObject, Patch, Preconditions};
 use kube::runtime::events::{Event, EventType, Recorder};
@@ -76,6 +77,15 @@ impl Applier {
             if let Err(error) = recorder.publish(&event, &job.object_ref(&())).await {
                 tracing::warn!("publishing an Event: {error}");
             }
+        }
+    }
+
+    /// A refusal, as in a namespace that is being deleted, holds up nothing.
+    pub async fn clean_up(&self, job: &Job, clean_up: Option<batch::v1::Job>) {
+        if let Some(clean_up) = clean_up
+            && let Err(error) = self.create(job, &clean_up).await
+        {
+            tracing::warn!(job = job.name_any(), "an abandoned run's files are left: {error}");
         }
     }
 

@@ -23,7 +23,7 @@ use tracing::Instrument;
 use weirline_api::{JOB_LABEL, PipelineJobStatus};
 
 use crate::apply::Applier;
-use crate::decide::decide;
+use crate::decide::{clean_up, decide};
 use crate::job::Job;
 use crate::observe::{Attempt, Observer};
 use crate::pki::Authority;
@@ -67,7 +67,9 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let (jobs, writer) = reflector::store();
     let mut watches =
         Watches { client: client.clone(), jobs: jobs.clone(), queue: Queue(sender), tasks: JoinSet::new() };
-    watches.spawn(writer, watcher::Config::default(), |job| Some(ObjectRef::from_obj(job)));
+    let (deletions, deleted) = mpsc::unbounded();
+    let on_delete = move |job| drop(deletions.unbounded_send(job));
+    watches.spawn(writer, watcher::Config::default(), |job| Some(ObjectRef::from_obj(job)), on_delete);
     let (pods, config_maps, claims) = (watches.children(), watches.children(), watches.children());
     // An empty cache would read as "no pods".
     tokio::try_join!(
@@ -84,7 +86,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
         // Its own task keeps a panic from reaching the other jobs.
         |job, context| tokio::spawn(reconcile(job, context).in_current_span()).boxed(),
         |_, _, _| Action::requeue(RETRY),
-        context,
+        Arc::clone(&context),
         jobs,
         requests.map(Ok::<_, Infallible>),
         controller::Config::default().concurrency(CONCURRENT_PASSES),
@@ -96,9 +98,16 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     tracing::info!("watching PipelineJobs");
     tokio::select! {
         () = passes.for_each(async |_| ()) => anyhow::bail!("the queue has closed"),
+        () = deleted.for_each(|job| after_deletion(job, &context)) => anyhow::bail!("the watch of jobs has ended"),
         ended = watches.tasks.join_next() => anyhow::bail!("a watch has ended: {ended:?}"),
         served = axum::serve(listener, health) => Ok(served?),
     }
+}
+
+/// There is no finalizer, so a job that is deleted while the operator is down goes without this.
+async fn after_deletion(job: Job, Context { settings, applier, .. }: &Context) {
+    let status = PipelineJobStatus::deserialize(&job.status).unwrap_or_default();
+    applier.clean_up(&job, clean_up(&job, &status, None, settings)).await;
 }
 
 async fn reconcile(job: Arc<Job>, context: Arc<Context>) -> Action {
@@ -120,6 +129,7 @@ async fn pass(job: &Job, Context { settings, observer, applier }: &Context) -> a
         return Ok(decision.again);
     }
     let Some((job, attempt)) = applier.apply(job, &decision).await? else { return Ok(decision.again) };
+    applier.clean_up(&job, clean_up(&job, &status, Some(&decision.status), settings)).await;
 
     // A refusal, and its end, show in no watch. So decide again, knowing how the writes went.
     let retry = matches!(attempt, Attempt::Refused(_)).then_some(RETRY);
@@ -148,9 +158,8 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
 impl Watches {
     fn children<K: Watched>(&mut self) -> Store<K> {
         let (store, writer) = reflector::store();
-        self.spawn(writer, watcher::Config::default().labels(JOB_LABEL), |child: &K| {
-            Some(ObjectRef::new(child.labels().get(JOB_LABEL)?).within(&child.namespace()?))
-        });
+        let job_of = |child: &K| Some(ObjectRef::new(child.labels().get(JOB_LABEL)?).within(&child.namespace()?));
+        self.spawn(writer, watcher::Config::default().labels(JOB_LABEL), job_of, drop);
         store
     }
 
@@ -159,6 +168,7 @@ impl Watches {
         writer: reflector::store::Writer<K>,
         config: watcher::Config,
         job_of: fn(&K) -> Option<ObjectRef<Job>>,
+        on_delete: impl Fn(K) + Send + 'static,
     ) {
         let (jobs, queue) = (self.jobs.clone(), self.queue.clone());
         let events = watcher(Api::<K>::all(self.client.clone()), config)
@@ -167,8 +177,10 @@ impl Watches {
             .reflect(writer);
         self.tasks.spawn(events.for_each(move |event| {
             match event {
-                Ok(watcher::Event::Apply(object) | watcher::Event::Delete(object)) => {
+                Ok(watcher::Event::Apply(object)) => job_of(&object).into_iter().for_each(|job| queue.push(job)),
+                Ok(watcher::Event::Delete(object)) => {
                     job_of(&object).into_iter().for_each(|job| queue.push(job));
+                    on_delete(object);
                 }
                 // A new list tells of no deletions, so any job may have been affected.
                 Ok(watcher::Event::InitDone) => {

@@ -54,6 +54,9 @@ enum Command {
     Serve(serve::ServeArgs),
     /// Be a worker of a PipelineJob; the operator starts this in each pod
     Worker(pod::WorkerArgs),
+    /// The operator starts this for the store of a batch run that it has given up.
+    #[command(hide = true)]
+    Discard { url: String },
     #[command(hide = true)]
     Attempt(attempt::AttemptArgs),
     #[command(hide = true, name = weirline_jobs::KEEP)]
@@ -64,7 +67,7 @@ fn main() -> ExitCode {
     let command = Cli::parse().command;
     start_logging(match &command {
         Command::Run(_) | Command::Validate(_) | Command::Serve(_) | Command::Keep => false,
-        Command::Worker(_) => true,
+        Command::Worker(_) | Command::Discard { .. } => true,
         Command::Attempt(args) => args.seat.network.is_some(),
     });
     match run(command) {
@@ -87,6 +90,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Serve(args) => serve::serve(args).await,
             Command::Keep => Ok(weirline_jobs::keep()?),
             Command::Worker(args) => pod::work(args).await,
+            Command::Discard { url } => coordinator::discard(protocol::Storage::Url(url).open()?).await,
             Command::Attempt(args) => attempt::run(args).await,
         }
     });

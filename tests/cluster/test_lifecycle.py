@@ -116,6 +116,16 @@ def test_a_job_finishes_while_the_operator_is_down(ns, operator, long_job):
     ns.wait_for_pods(0)
 
 
+def test_a_run_that_is_replaced_or_deleted_is_cleaned_up_after(ns, s3, long_job):
+    wait_until(lambda: s3.keys(STAGED), "staged files")
+    ns.wait_for_phase("Running")
+    long_job.resource["spec"]["graph"]["parameters"]["output"] = f"{s3.url}/again"
+    ns.apply(long_job.resource)
+    wait_until(lambda: s3.keys("again/.weirline-"), "the second run's staged files")
+    ns.kubectl("delete", "pj", "job")
+    wait_until(lambda: not [key for key in s3.keys() if "/.weirline-" in key or "/runs/" in key], "the clean-up")
+
+
 def test_deleting_the_namespace_of_a_running_job_ends(ns, long_job):
     long_job.wait_for_a_checkpoint()
     ns.kubectl("delete", "namespace", ns.name, "--timeout", "3m")

@@ -24,6 +24,10 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [list, watch, create, patch]
+  # Removing what an abandoned batch run left in its store.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create]
   # Each job's certificate.
   - apiGroups: [""]
     resources: [secrets]

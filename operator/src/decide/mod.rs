@@ -3,6 +3,7 @@
 //! Status holds the intent (the run, the pod set, the store and the images) and children's names follow from it, so
 //! deciding again, after a crash or from a stale cache, asks for the same children.
 
+mod abandoned;
 mod intent;
 mod pods;
 mod stream;
@@ -18,6 +19,7 @@ use k8s_openapi::jiff::Timestamp;
 use weirline_api::{FailedStep, Phase, PipelineJobStatus, Records, WorkerCounts};
 use weirline_control::{Failure, FailureReason, JobState, MAX_FAILURES, Report};
 
+pub use abandoned::clean_up;
 pub use pods::is_overdue;
 use pods::{Crash, Ending, Workers};
 pub use verdict::Notice;

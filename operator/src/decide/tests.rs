@@ -1,5 +1,6 @@
 //! Drives `decide` against a simulated cluster, which holds what the writes would have made.
 
+mod abandoned;
 mod programs;
 mod streams;
 

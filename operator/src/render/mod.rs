@@ -1,5 +1,6 @@
 //! The objects that a job is made of. Pure: a spec and the intent recorded in status always give the same objects.
 
+mod clean_up;
 mod pod;
 mod resources;
 #[cfg(test)]

@@ -206,7 +206,7 @@ impl PodSet<'_> {
     }
 
     /// Those that a user's code has no need to see.
-    fn private_volumes(&self) -> Vec<(Volume, VolumeMount)> {
+    pub(super) fn private_volumes(&self) -> Vec<(Volume, VolumeMount)> {
         let config = ConfigMapVolumeSource { name: self.job.config_name(self.number), ..Default::default() };
         let tls = SecretVolumeSource { secret_name: Some(self.job.secret_name()), ..Default::default() };
         vec![

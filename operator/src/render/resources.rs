@@ -39,6 +39,17 @@ pub fn of_sdk(machine: &Machine) -> ResourceRequirements {
     resources
 }
 
+/// Little enough to fit beside the workers of the next run.
+pub fn of_clean_up() -> ResourceRequirements {
+    let amounts = |cpu: &str| {
+        Amounts::from([
+            ("cpu".into(), Quantity(cpu.into())),
+            ("memory".into(), Quantity(format!("{LEAST_RUNNER_MIB}Mi"))),
+        ])
+    };
+    ResourceRequirements { requests: Some(amounts("10m")), limits: Some(amounts("500m")), claims: None }
+}
+
 fn runner_milli_cpu(machine: &Machine) -> u32 {
     machine.milli_cpu / 4
 }

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use tokio::sync::watch;
-use weirline_control::Report;
+use weirline_control::{FailureReason, Mode, Report};
 use weirline_model::{Snapshot, StageError};
 use weirline_native::Publication;
 use weirline_plan::Graph;
@@ -152,6 +152,22 @@ impl ClaimedJob {
         let id = self.ledger.job().id.to_string();
         self.planned.iter().flat_map(|planned| Publication::of_sinks(&planned.graph, &id)).collect()
     }
+}
+
+/// Ends a batch run that nothing will resume, and so removes its state and its unpublished files.
+pub async fn discard(stores: Stores) -> anyhow::Result<()> {
+    let Some(job) = Ledger::peek(&stores.state).await? else { return Ok(()) };
+    let staged = staged_pipeline(&stores.state, &job).await?;
+    anyhow::ensure!(staged.as_ref().is_none_or(|staged| staged.mode() == Mode::Batch), "a stream's state is kept");
+    // No pod set is later, so a worker that is still there cannot take the run back.
+    let ledger = Ledger::claim(stores.state.clone(), u32::MAX).await?;
+    let progress = match ledger.job().progress.clone() {
+        Progress::Processing | Progress::Publishing => {
+            Progress::Failed(Fault::new(FailureReason::WorkerCrashed, "the run was abandoned".into(), false).failure)
+        }
+        ended => ended,
+    };
+    Ok(ClaimedJob { ledger, stores, planned: staged.map(Planned::new).transpose()? }.end(progress).await?)
 }
 
 async fn staged_pipeline(store: &JobStore, job: &Job) -> Result<Option<StagedPipeline>, weirline_state::Error> {

@@ -25,6 +25,7 @@ use self::checkpoints::{Run, patiently};
 pub use self::fault::Fault;
 use self::fault::{Circumstances, Setback, Streak, Verdict};
 use self::job::ClaimedJob;
+pub use self::job::discard;
 pub use self::retained::Stream;
 use self::workers::{Lobby, Workers};
 use crate::protocol::{Storage, Stores, ToWorker};
