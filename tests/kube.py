@@ -17,6 +17,8 @@ import images
 from helpers import ROOT, Row, chain, step, wait_until
 
 TOOLBOX = "weirline.test/toolbox:1"
+PLAIN, FLEX, BOOT, YAML = (f"weirline.test/{name}:1" for name in ["plain", "flex", "boot", "yaml"])
+PACKAGES = {"requirements_file": "project/requirements.txt", "setup_file": "project/setup.py"}
 OPERATOR = "deployment/weirline-operator"
 SMALL_PIPELINE = chain(step("Create", elements=[{"n": 1}, {"n": 2}]), step("WriteToJson", path="out/rows"))
 

@@ -1,12 +1,19 @@
 """Real pods, from the real images and chart."""
 
 import os
+import zipfile
+from pathlib import Path
 
 import pytest
 
 import images
 import kube
-from helpers import MINIO_ENV, Bucket, free_port, s3_env, wait_until
+import sdk_images
+from helpers import EXAMPLES, MINIO_ENV, Bucket, free_port, s3_env, wait_until
+from kube import BOOT, FLEX, PACKAGES, PLAIN, YAML, load_image
+from sdk_images import Image, Layer, tree
+
+CACHE = Path(os.environ.get("WEIRLINE_CACHE", Path.home() / ".cache/weirline"))
 
 
 @pytest.fixture(scope="session")
@@ -70,3 +77,34 @@ def s3(minio_service, ns):
     port, endpoint = minio_service
     ns.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s3"}, "stringData": s3_env(endpoint)})
     return Bucket(port, ns.name)
+
+
+@pytest.fixture(scope="session")
+def fetched(unavailable):
+    def path(name, needs):
+        return CACHE / name if (CACHE / name).exists() else unavailable(f"run `tools/fetch sdks`, with {needs} on PATH")
+
+    return path
+
+
+@pytest.fixture(scope="session")
+def python_images(operator, fetched, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("python")
+    with zipfile.ZipFile(folder / "gauge-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("gauge.py", "DEPTH = 7\n")
+        wheel.writestr("gauge-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: gauge\nVersion: 1\n")
+        wheel.writestr("gauge-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("gauge-1.dist-info/RECORD", "")
+    python, yaml_extra = sdk_images.python(fetched("setuptools", "Python"))
+    programs = Layer(tree(Path(__file__).with_name("programs"), "/app") | tree(folder, "/wheels"))
+    template = {f"FLEX_TEMPLATE_PYTHON_{name.upper()}": f"/app/{path}" for name, path in PACKAGES.items()}
+    named = {
+        PLAIN: Image([python, programs]),
+        YAML: Image([python, programs, yaml_extra]),
+        FLEX: Image([python, programs], template | {"FLEX_TEMPLATE_PYTHON_PY_FILE": "/app/staged.py"}),
+    }
+    for example in ["word-count-python", "dead-letter-python", "sessions-python"]:
+        named[f"example.com/{example}:1"] = Image([python, Layer(tree(EXAMPLES / example, "/app"))])
+    if (boot := CACHE / "boot/container").exists():
+        named[BOOT] = Image([python, programs, Layer({Path("/opt/apache/beam/boot"): boot})])
+    load_image(sdk_images.write(folder / "images.tar", named))

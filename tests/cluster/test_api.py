@@ -16,6 +16,9 @@ INVALID = {
     "args for YAML": (job(graph={"yaml": "a", "args": ["b"]}), ["spec.graph.args", "parameters"]),
     "yamlFile without image": (job(graph={"yamlFile": "/b"}), ["spec.graph.image"]),
     "mode": (job(mode="Batches"), ["spec.mode", '"Batch"']),
+    "restoring a batch": (job(restoreFrom={"state": "0" * 36 + "/1"}), ["spec.restoreFrom", "mode: Streaming"]),
+    "no choice": (job(mode="Streaming", restoreFrom={}), ["spec.restoreFrom", "exactly one"]),
+    "state ID": (job(mode="Streaming", restoreFrom={"state": "latest"}), ["spec.restoreFrom.state", "should match"]),
     "algorithm": (job(autoscaling={"algorithm": "Fast"}), ["spec.autoscaling.algorithm", '"None"']),
     "no workers": (job(autoscaling={"initialWorkers": 0}), ["spec.autoscaling.initialWorkers", "equal to 1"]),
     "too many threads": (

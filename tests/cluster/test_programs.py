@@ -1,10 +1,8 @@
 """Beam programs in pods. `tools/fetch sdks` builds what their images need beyond this machine's Python and Java."""
 
 import json
-import os
 import re
 import shutil
-import zipfile
 from collections import Counter
 from pathlib import Path
 
@@ -14,43 +12,8 @@ import yaml
 
 import sdk_images
 from helpers import EXAMPLES, S3_PASSWORD, S3_REGION, S3_USER, bag, chain, files_under, read_rows, step, wait_until
-from kube import TOOLBOX, conditions, job, load_image
-from sdk_images import Image, Layer, tree
-
-CACHE = Path(os.environ.get("WEIRLINE_CACHE", Path.home() / ".cache/weirline"))
-PLAIN, FLEX, BOOT, YAML = (f"weirline.test/{name}:1" for name in ["plain", "flex", "boot", "yaml"])
-PACKAGES = {"requirements_file": "project/requirements.txt", "setup_file": "project/setup.py"}
-
-
-@pytest.fixture(scope="session")
-def fetched(unavailable):
-    def path(name, needs):
-        return CACHE / name if (CACHE / name).exists() else unavailable(f"run `tools/fetch sdks`, with {needs} on PATH")
-
-    return path
-
-
-@pytest.fixture(scope="session")
-def python_images(operator, fetched, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("python")
-    with zipfile.ZipFile(folder / "gauge-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("gauge.py", "DEPTH = 7\n")
-        wheel.writestr("gauge-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: gauge\nVersion: 1\n")
-        wheel.writestr("gauge-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr("gauge-1.dist-info/RECORD", "")
-    python, yaml_extra = sdk_images.python(fetched("setuptools", "Python"))
-    programs = Layer(tree(Path(__file__).with_name("programs"), "/app") | tree(folder, "/wheels"))
-    template = {f"FLEX_TEMPLATE_PYTHON_{name.upper()}": f"/app/{path}" for name, path in PACKAGES.items()}
-    named = {
-        PLAIN: Image([python, programs]),
-        YAML: Image([python, programs, yaml_extra]),
-        FLEX: Image([python, programs], template | {"FLEX_TEMPLATE_PYTHON_PY_FILE": "/app/staged.py"}),
-    }
-    for example in ["word-count-python", "dead-letter-python"]:
-        named[f"example.com/{example}:1"] = Image([python, Layer(tree(EXAMPLES / example, "/app"))])
-    if (boot := CACHE / "boot/container").exists():
-        named[BOOT] = Image([python, programs, Layer({Path("/opt/apache/beam/boot"): boot})])
-    load_image(sdk_images.write(folder / "images.tar", named))
+from kube import BOOT, FLEX, PACKAGES, PLAIN, TOOLBOX, YAML, conditions, job, load_image
+from sdk_images import Image, Layer
 
 
 @pytest.fixture(scope="session")
