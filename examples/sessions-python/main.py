@@ -9,8 +9,11 @@ import apache_beam as beam
 from apache_beam.io.kafka import ReadFromKafka, WriteToKafka
 from apache_beam.options.pipeline_options import PipelineOptions
 
+# Kafka's keys and values may be null.
+Field = bytes | None
 
-def summarize(session: tuple[bytes, Iterable[bytes]], window: Any = beam.DoFn.WindowParam) -> tuple[bytes, bytes]:
+
+def summarize(session: tuple[Field, Iterable[Field]], window: Any = beam.DoFn.WindowParam) -> tuple[Field, bytes]:
     user, pages = session[0], list(session[1])
     summary = {"start": window.start.to_rfc3339(), "clicks": len(pages), "pages": len(set(pages))}
     return user, json.dumps(summary).encode()

@@ -117,11 +117,13 @@ def test_a_job_finishes_while_the_operator_is_down(ns, operator, long_job):
 
 
 def test_a_run_that_is_replaced_or_deleted_is_cleaned_up_after(ns, s3, long_job):
-    wait_until(lambda: s3.keys(STAGED), "staged files")
-    ns.wait_for_phase("Running")
+    def is_under_way(staged):
+        return ns.status().get("phase") in ("Starting", "Running", "Succeeded") and s3.keys(staged)
+
+    wait_until(lambda: is_under_way(STAGED), "staged files")
     long_job.resource["spec"]["graph"]["parameters"]["output"] = f"{s3.url}/again"
     ns.apply(long_job.resource)
-    wait_until(lambda: s3.keys("again/.weirline-"), "the second run's staged files")
+    wait_until(lambda: is_under_way("again/.weirline-"), "the second run's staged files")
     ns.kubectl("delete", "pj", "job")
     wait_until(lambda: not [key for key in s3.keys() if "/.weirline-" in key or "/runs/" in key], "the clean-up")
 

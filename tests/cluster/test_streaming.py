@@ -106,10 +106,9 @@ def test_kafka_to_parquet_stays_exact_whatever_happens_to_the_job(ns, operator, 
     spec["workers"]["envFrom"] = [{"secretRef": {"name": "s3"}}]
     ns.apply(resource)
 
-    status = wait_for_reason(ns, ORDERS, "StepBlocked")
-    assert true_conditions(status) == {"Stalled"}
+    status = status_when(ns, ORDERS, lambda status: broker.sasl_servers in str(status), "the broker to be named")
+    assert (true_conditions(status), conditions(status)["Stalled"]["reason"]) == ({"Stalled"}, "StepBlocked")
     assert status["failedStep"]["name"] in ("ReadOrders", "WriteUnreadable", "WriteUndated")
-    assert broker.sasl_servers in conditions(status)["Stalled"]["message"]
     broker.start()
     shops = Shops(broker, s3, tmp_path)
     shops.trade()

@@ -3,6 +3,7 @@
 //! Each first commits, and only then acts on what it committed, so that an attempt which has been fenced does nothing.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
 use weirline_control::{FailureReason, Mode, Report};
@@ -15,6 +16,9 @@ use super::fault::{Fault, Setback};
 use super::{Config, address_document, counts};
 use crate::protocol::Stores;
 use crate::staging::{self, StagedPipeline};
+
+/// How long the workers of a discarded run may go on writing files, while their pods are being stopped.
+const STRAGGLERS: Duration = Duration::from_secs(30);
 
 pub struct Planned {
     pub pipeline: Arc<StagedPipeline>,
@@ -167,7 +171,11 @@ pub async fn discard(stores: Stores) -> anyhow::Result<()> {
         }
         ended => ended,
     };
-    Ok(ClaimedJob { ledger, stores, planned: staged.map(Planned::new).transpose()? }.end(progress).await?)
+    let mut job = ClaimedJob { ledger, stores, planned: staged.map(Planned::new).transpose()? };
+    job.end(progress).await?;
+    tokio::time::sleep(STRAGGLERS).await;
+    job.tidy().await;
+    Ok(())
 }
 
 async fn staged_pipeline(store: &JobStore, job: &Job) -> Result<Option<StagedPipeline>, weirline_state::Error> {
