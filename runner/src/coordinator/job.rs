@@ -56,9 +56,8 @@ impl ClaimedJob {
             stream.sign().await?;
         }
         let mut staged = staged_pipeline(store, ledger.job()).await?;
-        if let Some(pod) = &config.pod {
-            store.put(&address_document(pod.pod_set), &pod.address).await?;
-        } else if starts_over(config, ledger.job(), staged.as_ref())? {
+        announce(config, store).await?;
+        if config.pod.is_none() && starts_over(config, ledger.job(), staged.as_ref())? {
             ledger.commit(Job::unstarted()).await?;
             staged = None;
         }
@@ -76,7 +75,7 @@ impl ClaimedJob {
             staging::check_sdk_sinks(&planned.pipeline, &pod.sdk_mounts)?;
         }
         if self.planned.is_none() {
-            let name = format!("pipeline-{}.json", self.ledger.attempt());
+            let name = self.ledger.pipeline_document();
             config.source.put_artifacts(&self.stores.artifacts).await?;
             self.stores.state.put(&name, &planned.pipeline).await?;
             self.ledger.commit(Job { pipeline: Some(name), ..self.ledger.job().clone() }).await?;
@@ -176,6 +175,14 @@ pub async fn discard(stores: Stores) -> anyhow::Result<()> {
     tokio::time::sleep(STRAGGLERS).await;
     job.tidy().await;
     Ok(())
+}
+
+/// Tells the other workers where to join.
+pub async fn announce(config: &Config, store: &JobStore) -> Result<(), weirline_state::Error> {
+    match &config.pod {
+        Some(pod) => store.put(&address_document(pod.pod_set), &pod.address).await,
+        None => Ok(()),
+    }
 }
 
 async fn staged_pipeline(store: &JobStore, job: &Job) -> Result<Option<StagedPipeline>, weirline_state::Error> {
