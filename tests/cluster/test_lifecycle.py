@@ -8,13 +8,12 @@ import yaml
 
 import clickstream
 from helpers import composite, shards, wait_until
-from kube import job, true_conditions
+from kube import OPERATOR, job, true_conditions
 
 EVENTS = 1_200_000
 # One query that holds output back at a checkpoint, and one that holds state.
 QUERIES = ["etl", "sessions"]
 STAGED = "out/.weirline-"
-OPERATOR = "deployment/weirline-operator"
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +63,7 @@ class LongJob:
 
     def wait_for_a_checkpoint(self):
         wait_until(lambda: any(each["read"] for each in self.logged(0, "checkpoint committed")), "a checkpoint")
-        assert self.s3.keys("out/") == self.s3.keys(STAGED), "output was published before the end"
+        assert all(key.startswith(STAGED) for key in self.s3.keys("out/")), "output was published before the end"
 
     def check(self):
         status = self.ns.wait_for_phase("Succeeded")
@@ -110,14 +109,23 @@ def test_more_workers_take_over_from_the_checkpoint(ns, long_job):
 
 
 def test_a_job_finishes_while_the_operator_is_down(ns, operator, long_job):
-    operator.kubectl("scale", OPERATOR, "--replicas", "0")
-    try:
+    with operator.operator_down():
         ns.kubectl("wait", "pod", long_job.pods[0], "--for", "jsonpath={.status.phase}=Succeeded", "--timeout", "5m")
         assert ns.status()["phase"] != "Succeeded"
-    finally:
-        operator.kubectl("scale", OPERATOR, "--replicas", "1")
     assert long_job.check()["restarts"] == 0
     ns.wait_for_pods(0)
+
+
+def test_a_run_that_is_replaced_or_deleted_is_cleaned_up_after(ns, s3, long_job):
+    def is_under_way(staged):
+        return ns.status().get("phase") in ("Starting", "Running", "Succeeded") and s3.keys(staged)
+
+    wait_until(lambda: is_under_way(STAGED), "staged files")
+    long_job.resource["spec"]["graph"]["parameters"]["output"] = f"{s3.url}/again"
+    ns.apply(long_job.resource)
+    wait_until(lambda: is_under_way("again/.weirline-"), "the second run's staged files")
+    ns.kubectl("delete", "pj", "job")
+    wait_until(lambda: not [key for key in s3.keys() if "/.weirline-" in key or "/runs/" in key], "the clean-up")
 
 
 def test_deleting_the_namespace_of_a_running_job_ends(ns, long_job):

@@ -1,6 +1,8 @@
 //! Drives `decide` against a simulated cluster, which holds what the writes would have made.
 
+mod abandoned;
 mod programs;
+mod streams;
 
 use std::sync::Arc;
 

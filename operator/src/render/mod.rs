@@ -1,5 +1,6 @@
 //! The objects that a job is made of. Pure: a spec and the intent recorded in status always give the same objects.
 
+mod clean_up;
 mod pod;
 mod resources;
 #[cfg(test)]
@@ -16,8 +17,8 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 use url::Url;
-use weirline_api::{JOB_LABEL, StorageStatus};
-use weirline_control::{PipelineSource, SdkContainer, TlsConfig, WorkerConfig};
+use weirline_api::{JOB_LABEL, Mode, StorageStatus};
+use weirline_control::{PipelineSource, SdkContainer, StreamConfig, TlsConfig, WorkerConfig};
 
 use crate::job::Job;
 use crate::pki::Identity;
@@ -27,7 +28,7 @@ pub const WORKER: &str = "worker";
 pub const INSTALL_AGENT: &str = "install-agent";
 pub const HAND_OVER: &str = "hand-over";
 pub const SDK: &str = "sdk";
-/// The operator's containers, in the order in which they start. No pod has them all.
+/// The operator's containers, in the order in which they start.
 pub const CONTAINERS: [&str; 4] = [INSTALL_AGENT, HAND_OVER, SDK, WORKER];
 
 const CLAIM_DIR: &str = "/job";
@@ -43,19 +44,23 @@ const DEFAULT_CLAIM_GB: i32 = 25;
 
 /// Where run number `run` keeps its state, given the store that the job or the chart names.
 pub fn storage(job: &Job, store: Option<&str>, run: i32) -> StorageStatus {
+    let path = format!("{}/{run}", job.id());
+    let state_id = job.is_streaming().then(|| path.clone());
     let Some(store) = store else {
+        let fate = if job.is_streaming() { "stay when the job is deleted" } else { "are deleted with the job" };
         return StorageStatus {
-            url: format!("file://{CLAIM_DIR}/.weirline/{run}"),
+            url: format!("file://{CLAIM_DIR}/.weirline/{}", state_id.clone().unwrap_or(run.to_string())),
+            state_id,
             claim_name: Some(job.claim_name()),
             message: Some(format!(
                 "No store is named, so the workers share one node and this claim, mounted at {CLAIM_DIR}. The claim \
-                 and any output on it are deleted with the job."
+                 and any output on it {fate}."
             )),
         };
     };
     let (store, namespace) = (store.trim_end_matches('/'), job.namespace().unwrap_or_default());
-    let url = format!("{store}/{namespace}/{}/{}/{run}", job.name_any(), job.id());
-    StorageStatus { url, claim_name: None, message: None }
+    let url = format!("{store}/{namespace}/{}/{path}", job.name_any());
+    StorageStatus { url, state_id, claim_name: None, message: None }
 }
 
 pub fn secret(job: &Job, identity: Identity) -> Secret {
@@ -95,6 +100,9 @@ pub struct PodSet<'a> {
     /// By its digest, once that is known.
     pub graph_image: Option<String>,
     pub image_pull_policy: &'a str,
+    pub graph_hash: String,
+    /// Whether a stream must find state in its store.
+    pub resumes: bool,
 }
 
 impl PodSet<'_> {
@@ -108,8 +116,10 @@ impl PodSet<'_> {
 
     pub fn claim(&self) -> PersistentVolumeClaim {
         let requests = BTreeMap::from([("storage".into(), Quantity(format!("{}Gi", self.claim_gb())))]);
+        let mut metadata = metadata(self.job, self.job.claim_name());
+        metadata.owner_references.take_if(|_| self.job.is_streaming());
         PersistentVolumeClaim {
-            metadata: metadata(self.job, self.job.claim_name()),
+            metadata,
             spec: Some(PersistentVolumeClaimSpec {
                 access_modes: Some(vec!["ReadWriteOnce".into()]),
                 resources: Some(VolumeResourceRequirements { requests: Some(requests), limits: None }),
@@ -123,7 +133,11 @@ impl PodSet<'_> {
         let graph = &self.valid.spec.graph;
         let pod = self.pod(0);
         let config = WorkerConfig {
-            mode: weirline_control::Mode::Batch,
+            mode: match self.valid.spec.mode {
+                Mode::Batch => weirline_control::Mode::Batch,
+                Mode::Streaming => weirline_control::Mode::Streaming,
+            },
+            stream: self.stream(),
             pipeline: match (&graph.yaml, &graph.yaml_file) {
                 (Some(yaml), _) => PipelineSource::Yaml(yaml.clone()),
                 (None, Some(_)) => PipelineSource::YamlFile(GRAPH_FILE.into()),
@@ -135,13 +149,15 @@ impl PodSet<'_> {
             workers: self.workers().unsigned_abs() as usize,
             threads: self.valid.machine.threads() as usize,
             checkpoint_interval: self.valid.checkpoint_interval,
-            mounts: pod::mounts(&pod),
+            mounts: pod::mounts(&pod, WORKER),
             sdk: container(&pod, SDK).map(|sdk| SdkContainer {
                 socket: AGENT_SOCKET.into(),
-                memory_bytes: container(&pod, WORKER)
-                    .map_or(0, resources::memory)
-                    .saturating_add(resources::memory(sdk)),
+                memory_bytes: match container(&pod, WORKER).map_or(0, resources::memory) {
+                    share if graph.is_program() => share.saturating_add(resources::memory(sdk)),
+                    whole => whole.max(resources::memory(sdk)),
+                },
                 accelerators: resources::accelerators(sdk),
+                mounts: pod::mounts(&pod, SDK),
             }),
             tls: TlsConfig { dir: TLS_DIR.into(), name: self.job.tls_name() },
         };
@@ -153,6 +169,16 @@ impl PodSet<'_> {
         })
     }
 
+    fn stream(&self) -> Option<StreamConfig> {
+        let state_id = self.storage.state_id.clone()?;
+        Some(StreamConfig {
+            url: self.storage.url.strip_suffix(&format!("/{state_id}"))?.into(),
+            state_id,
+            graph_hash: self.graph_hash.clone(),
+            empty_instead_of: self.valid.spec.empty_instead_of().map(String::from),
+        })
+    }
+
     /// Refuses a local store that a replaced pod, or a second worker, would not find.
     pub fn check_storage(&self) -> Result<(), String> {
         let url = &self.storage.url;
@@ -161,7 +187,7 @@ impl PodSet<'_> {
             return Ok(());
         }
         let path: PathBuf = parsed.to_file_path().unwrap_or_default();
-        let mounts = pod::mounts(&self.pod(0));
+        let mounts = pod::mounts(&self.pod(0), WORKER);
         let under = mounts.iter().filter(|mount| path.starts_with(&mount.path));
         if under.max_by_key(|mount| mount.path.components().count()).is_some_and(|mount| mount.durable) {
             return Ok(());

@@ -1,4 +1,7 @@
-//! How a machine type is divided between the runner and a program's SDK. Their requests add up to the machine's.
+//! How a machine type is divided between the runner and the graph image's SDK. Their requests add up to the machine's.
+//!
+//! Whether Beam YAML has any use for its SDK is known only once its pod runs. So there the runner may take the whole
+//! machine, as it may without an image, and the SDK may take what it would for a program.
 
 use std::collections::BTreeMap;
 
@@ -16,11 +19,14 @@ type Amounts = BTreeMap<String, Quantity>;
 
 pub fn of_worker(valid: &ValidSpec, scratch: Option<Quantity>) -> ResourceRequirements {
     let machine = &valid.machine;
-    let mut resources = if valid.spec.graph.is_program() {
+    let mut resources = if valid.spec.graph.image.is_some() {
         share(machine, runner_milli_cpu(machine), format!("{}Mi", runner_mib(machine)))
     } else {
         share(machine, machine.milli_cpu, machine.memory.clone())
     };
+    if !valid.spec.graph.is_program() {
+        resources.limits.get_or_insert_default().insert("memory".into(), Quantity(machine.memory.clone()));
+    }
     resources.requests.get_or_insert_default().extend(scratch.map(|size| ("ephemeral-storage".into(), size)));
     resources
 }
@@ -31,6 +37,17 @@ pub fn of_sdk(machine: &Machine) -> ResourceRequirements {
     let accelerators = machine.accelerators.iter().map(|(name, count)| (name.clone(), Quantity(count.to_string())));
     resources.limits.get_or_insert_default().extend(accelerators);
     resources
+}
+
+/// Little enough to fit beside the workers of the next run.
+pub fn of_clean_up() -> ResourceRequirements {
+    let amounts = |cpu: &str| {
+        Amounts::from([
+            ("cpu".into(), Quantity(cpu.into())),
+            ("memory".into(), Quantity(format!("{LEAST_RUNNER_MIB}Mi"))),
+        ])
+    };
+    ResourceRequirements { requests: Some(amounts("10m")), limits: Some(amounts("500m")), claims: None }
 }
 
 fn runner_milli_cpu(machine: &Machine) -> u32 {

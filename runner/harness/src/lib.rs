@@ -8,6 +8,7 @@ mod cells;
 mod elements;
 mod harness;
 mod late;
+mod logging;
 mod lower;
 mod metrics;
 mod paging;

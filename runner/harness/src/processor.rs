@@ -42,8 +42,8 @@ impl Processor {
         let _permit = self.permits.acquire().await;
         let (mut failures, mut backoff) = (0, FIRST_BACKOFF);
         loop {
-            let harness =
-                self.api.live_harness(self.thread, &self.stage.environment).await.map_err(StageError::transient)?;
+            let harness = self.api.live_harness(self.thread, &self.stage.environment).await;
+            let harness = harness.map_err(|error| StageError { of_worker: true, ..error })?;
             let (message, blamed) = match bundle::run(&harness, &self.stage, input, state, is_in_the_way).await {
                 Ok(completed) => {
                     self.stalls.iter().filter(|_| failures > 1).for_each(|gauge| gauge.set_stall(None));

@@ -30,7 +30,7 @@ use serde_json::json;
 use weirline_control::Mode;
 use weirline_files::{Input, ReadSpec};
 
-pub use crate::beam::{expand, from_beam, needs};
+pub use crate::beam::{expand, file_sinks, from_beam, needs};
 use crate::document::Providers;
 pub use crate::error::Error;
 use crate::foreign::Expansion;

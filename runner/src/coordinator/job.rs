@@ -3,9 +3,10 @@
 //! Each first commits, and only then acts on what it committed, so that an attempt which has been fenced does nothing.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::watch;
-use weirline_control::Report;
+use weirline_control::{FailureReason, Mode, Report};
 use weirline_model::{Snapshot, StageError};
 use weirline_native::Publication;
 use weirline_plan::Graph;
@@ -15,6 +16,9 @@ use super::fault::{Fault, Setback};
 use super::{Config, address_document, counts};
 use crate::protocol::Stores;
 use crate::staging::{self, StagedPipeline};
+
+/// How long the workers of a discarded run may go on writing files, while their pods are being stopped.
+const STRAGGLERS: Duration = Duration::from_secs(30);
 
 pub struct Planned {
     pub pipeline: Arc<StagedPipeline>,
@@ -35,7 +39,7 @@ pub struct ClaimedJob {
 }
 
 impl ClaimedJob {
-    pub async fn claim(config: &Config, stores: &Stores) -> Result<Self, Setback> {
+    pub async fn claim(config: &Config, stores: &Stores, report: &watch::Sender<Report>) -> Result<Self, Setback> {
         let store = &stores.state;
         // A run that will be refused must not fence the one that is under way.
         if config.pod.is_none()
@@ -43,7 +47,14 @@ impl ClaimedJob {
         {
             starts_over(config, &job, staged_pipeline(store, &job).await?.as_ref())?;
         }
+        let stream = config.pod.as_ref().and_then(|pod| pod.stream.as_ref());
+        if let Some(stream) = stream {
+            stream.admit(store, report).await?;
+        }
         let mut ledger = Ledger::claim(store.clone(), config.pod.as_ref().map_or(0, |pod| pod.pod_set)).await?;
+        if let Some(stream) = stream {
+            stream.sign().await?;
+        }
         let mut staged = staged_pipeline(store, ledger.job()).await?;
         announce(config, store).await?;
         if config.pod.is_none() && starts_over(config, ledger.job(), staged.as_ref())? {
@@ -61,6 +72,7 @@ impl ClaimedJob {
         };
         if let Some(pod) = &config.pod {
             staging::check_sinks(&planned.graph, &pod.mounts)?;
+            staging::check_sdk_sinks(&planned.pipeline, &pod.sdk_mounts)?;
         }
         if self.planned.is_none() {
             let name = self.ledger.pipeline_document();
@@ -81,7 +93,7 @@ impl ClaimedJob {
         let job = self.ledger.job();
         let records = self.planned.as_ref().map(|planned| counts::records(&planned.graph, &job.checkpoint));
         report.send_modify(|report| {
-            report.records = records.unwrap_or_default();
+            (report.records, report.is_portable) = (records.unwrap_or_default(), self.is_portable());
             (report.checkpoints, report.restarts) = (job.checkpoints, job.starts.saturating_sub(1));
         });
     }
@@ -143,6 +155,26 @@ impl ClaimedJob {
         let id = self.ledger.job().id.to_string();
         self.planned.iter().flat_map(|planned| Publication::of_sinks(&planned.graph, &id)).collect()
     }
+}
+
+/// Ends a batch run that nothing will resume, and so removes its state and its unpublished files.
+pub async fn discard(stores: Stores) -> anyhow::Result<()> {
+    let Some(job) = Ledger::peek(&stores.state).await? else { return Ok(()) };
+    let staged = staged_pipeline(&stores.state, &job).await?;
+    anyhow::ensure!(staged.as_ref().is_none_or(|staged| staged.mode() == Mode::Batch), "a stream's state is kept");
+    // No pod set is later, so a worker that is still there cannot take the run back.
+    let ledger = Ledger::claim(stores.state.clone(), u32::MAX).await?;
+    let progress = match ledger.job().progress.clone() {
+        Progress::Processing | Progress::Publishing => {
+            Progress::Failed(Fault::new(FailureReason::WorkerCrashed, "the run was abandoned".into(), false).failure)
+        }
+        ended => ended,
+    };
+    let mut job = ClaimedJob { ledger, stores, planned: staged.map(Planned::new).transpose()? };
+    job.end(progress).await?;
+    tokio::time::sleep(STRAGGLERS).await;
+    job.tidy().await;
+    Ok(())
 }
 
 /// Tells the other workers where to join.

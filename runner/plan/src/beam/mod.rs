@@ -11,6 +11,7 @@ mod fusion;
 mod kafka;
 mod leaves;
 mod par_do;
+mod sinks;
 mod stage;
 mod steps;
 mod strategy;
@@ -26,6 +27,7 @@ use weirline_proto::urns::requirement;
 use self::environments::Environments;
 use self::flow::{Flow, Op};
 pub use self::kafka::expand;
+pub use self::sinks::file_sinks;
 use crate::error::{Error, Result};
 use crate::{Graph, Need};
 
