@@ -70,7 +70,7 @@ pub struct SdkStage {
     pub max_active_bundles: Option<usize>,
 }
 
-/// Only the transform that takes a stage's main input can be stateful or splittable, or have side inputs.
+/// Only the transform that takes a stage's main input can be stateful or splittable.
 #[derive(Debug)]
 pub enum StageKind {
     Plain,

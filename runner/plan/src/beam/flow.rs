@@ -109,8 +109,8 @@ impl Sdk {
         self.spec.urn == transform::PROCESS_RESTRICTIONS
     }
 
-    /// Whether the runner must see its main input: to hold it back, to key it, or to take residuals.
+    /// Whether the runner must see its main input: to key it, or to take residuals.
     pub fn starts_stage(&self) -> bool {
-        self.is_stateful() || self.processes_restrictions() || !self.par_do.side_inputs.is_empty()
+        self.is_stateful() || self.processes_restrictions()
     }
 }

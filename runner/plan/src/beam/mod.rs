@@ -33,7 +33,7 @@ pub fn from_beam(pipeline: &Pipeline) -> Result<Graph> {
     let (flow, environments) = placed(pipeline)?;
     let flow = par_do::expand(boundedness::propagate(flow)?)?;
     let flow = transcode::align_coders(flow)?.with_unique_names();
-    steps::graph(fusion::fuse(flow.nodes, &environments)?, flow.catalog, &environments)
+    steps::graph(fusion::fuse(flow.nodes, &flow.catalog, &environments)?, flow.catalog, &environments)
 }
 
 /// What each step asks of a worker, through its resource hints.

@@ -26,18 +26,19 @@ pub fn stage(id: String, fused: Fused, catalog: &mut Catalog, environments: &Env
     let Fused { mut first, rest, outputs } = fused;
     let environment = environments.get(&first.environment)?.environment.clone();
     let (name, step, input) = (first.name.clone(), first.step.clone(), first.inputs[0].clone());
-    let (kind, side_inputs) = expose(&mut first, catalog)?;
+    let kind = expose_main_input(&mut first, catalog)?;
     let source_output = first.inputs[0].clone();
 
     let descriptor = ProcessBundleDescriptor { id, ..Default::default() };
     let mut builder = Builder { descriptor, step_names: BTreeMap::new(), catalog, environment: &environment.id };
     let mut max_active_bundles = None;
-    let mut makers = BTreeMap::new();
-    for node in [first].into_iter().chain(rest) {
+    let (mut makers, mut side_inputs) = (BTreeMap::new(), Vec::new());
+    for mut node in [first].into_iter().chain(rest) {
         let limit = environments.get(&node.environment)?.max_active_bundles;
         max_active_bundles = max_active_bundles.into_iter().chain(limit).min();
         makers.extend(node.outputs.iter().map(|output| (output.clone(), (node.name.clone(), node.step.clone()))));
         let step = node.step.clone();
+        side_inputs.extend(expose_side_inputs(&mut node, builder.catalog).map_err(|error| error.in_step(&step))?);
         builder.add_node(node).map_err(|error| error.in_step(&step))?;
     }
     let source = PTransform { outputs: [("out".to_owned(), source_output)].into(), ..Default::default() };
@@ -54,9 +55,9 @@ pub fn stage(id: String, fused: Fused, catalog: &mut Catalog, environments: &Env
     Ok(SdkStage { environment, descriptor, source, sinks, side_inputs, kind, step_names, max_active_bundles })
 }
 
-/// Makes a stage's first transform encode as the wire does whatever it sends to the runner or asks of it.
-fn expose(node: &mut Node, catalog: &mut Catalog) -> Result<(StageKind, Vec<SideInput>)> {
-    let Op::Sdk(sdk) = &mut node.op else { return Ok((StageKind::Plain, Vec::new())) };
+/// Makes a transform read its side inputs as the wire encodes them.
+fn expose_side_inputs(node: &mut Node, catalog: &mut Catalog) -> Result<Vec<SideInput>> {
+    let Op::Sdk(sdk) = &node.op else { return Ok(Vec::new()) };
     let mut side_inputs = Vec::new();
     for ((id, side), input) in sdk.par_do.side_inputs.iter().zip(&mut node.inputs[1..]) {
         if urn_of(&side.access_pattern) == side_input::MULTIMAP && catalog.key_and_value(input)?.is_none() {
@@ -65,8 +66,14 @@ fn expose(node: &mut Node, catalog: &mut Catalog) -> Result<(StageKind, Vec<Side
         *input = as_on_wire(input, "a side input", catalog)?;
         side_inputs.push(SideInput { transform: node.name.clone(), id: id.clone() });
     }
+    Ok(side_inputs)
+}
+
+/// Makes a stage's first transform encode its keys, timers and residuals as the wire does.
+fn expose_main_input(node: &mut Node, catalog: &mut Catalog) -> Result<StageKind> {
+    let Op::Sdk(sdk) = &mut node.op else { return Ok(StageKind::Plain) };
     let main = &mut node.inputs[0];
-    let kind = if sdk.is_stateful() {
+    Ok(if sdk.is_stateful() {
         *main = as_on_wire(main, "state or timers", catalog)?;
         StageKind::Stateful { transform: node.name.clone(), timer_families: timer_families(sdk, main, catalog)? }
     } else if sdk.processes_restrictions() {
@@ -74,8 +81,7 @@ fn expose(node: &mut Node, catalog: &mut Catalog) -> Result<(StageKind, Vec<Side
         StageKind::Splittable
     } else {
         StageKind::Plain
-    };
-    Ok((kind, side_inputs))
+    })
 }
 
 /// A copy of a collection, with the wire's coder. Being a copy, it is never both a main input and a side input, which

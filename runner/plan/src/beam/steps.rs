@@ -26,7 +26,7 @@ pub fn graph(fused: Vec<Fused>, mut catalog: Catalog, environments: &Environment
     let mut steps = Vec::new();
     for (index, fused) in fused.into_iter().enumerate() {
         let (name, step) = (fused.first.name.clone(), fused.first.step.clone());
-        let inputs = fused.first.inputs.iter().map(|input| ports[input]).collect();
+        let inputs = fused.inputs().map(|input| ports[input]).collect();
         ports.extend(fused.outputs.iter().enumerate().map(|(output, id)| (id.clone(), Port { step: index, output })));
         let outputs: Result<_> = fused.outputs.iter().map(|id| collection(id, &schema, &mut catalog)).collect();
         let transform = transform(format!("stage-{index}"), fused, &mut catalog, environments);

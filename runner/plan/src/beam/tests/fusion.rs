@@ -19,7 +19,7 @@ fn chains_and_siblings_fuse_and_only_what_another_step_reads_has_a_sink() {
 }
 
 #[test]
-fn side_inputs_and_state_start_a_stage_that_no_sibling_joins() {
+fn state_and_a_side_input_from_the_same_stage_start_a_stage_that_no_sibling_joins() {
     let mut p = Builder::new();
     p.par_do("A", ParDoPayload::default(), &["start:bytes"], &["a:kv(string,varint)", "side:varint"]);
     p.par_do("Join", side_input(urns::side_input::ITERABLE), &["a:kv(string,varint)", "side:varint"], &["j:varint"]);
@@ -32,6 +32,34 @@ fn side_inputs_and_state_start_a_stage_that_no_sibling_joins() {
     let [side] = &stage(&graph, "Join").side_inputs[..] else { panic!("one side input") };
     assert_eq!((&*side.transform, &*side.id), ("Join", "1"));
     assert!(matches!(&stage(&graph, "Keep").kind, StageKind::Stateful { transform, .. } if transform == "Keep"));
+}
+
+/// `A` and `B` are read apart, and each is then joined with the other as a side input.
+fn crossed_joins() -> Builder {
+    let mut p = Builder::new();
+    p.map("A", "start:bytes", "a:varint");
+    p.runner("Other", transform::IMPULSE, &[], "other:bytes");
+    p.map("B", "other:bytes", "b:pickle");
+    p.par_do("JoinA", side_input(urns::side_input::ITERABLE), &["a:varint", "b:pickle"], &["ab:varint"]);
+    p.par_do("JoinB", side_input(urns::side_input::ITERABLE), &["b:pickle", "a:varint"], &["ba:varint"]);
+    p
+}
+
+#[test]
+fn in_batch_a_transform_with_a_side_input_is_fused_unless_its_stage_would_wait_for_itself() {
+    let graph = crossed_joins().graph();
+    assert_eq!(outline(&graph), ["Other()", "B(Other)", "Impulse()", "A+JoinA(Impulse,B)", "JoinB(B,A)"]);
+    let fused = stage(&graph, "A");
+    let [side] = &fused.side_inputs[..] else { panic!("one side input") };
+    assert_eq!((&*side.transform, &*side.id), ("JoinA", "1"));
+    assert_eq!(input_coders(fused, "JoinA", "1")[0], "length_prefix(pickle)");
+}
+
+#[test]
+fn with_anything_unbounded_a_side_input_holds_back_only_its_own_transform() {
+    let mut p = crossed_joins();
+    p.components.pcollections.get_mut("b:pickle").unwrap().set_is_bounded(is_bounded::Enum::Unbounded);
+    assert_eq!(outline(&p.graph()), ["Impulse()", "A(Impulse)", "Other()", "B(Other)", "JoinA(A,B)", "JoinB(B,A)"]);
 }
 
 #[test]

@@ -87,9 +87,11 @@ fn every_part_of_a_splittable_par_do_has_its_side_input_apart_from_its_main_one(
     let payload = ParDoPayload { side_inputs: side_input(urns::side_input::ITERABLE).side_inputs, ..splittable() };
     p.par_do("Read", payload, &["start:bytes", "start:bytes"], &["lines:string"]);
     let graph = p.graph();
-    for name in ["Read/PairWithRestriction", "Read/SplitAndSizeRestrictions", "Read"] {
-        assert_eq!(step(&graph, name).inputs[1].step, 0);
-        assert!(stage(&graph, name).descriptor.transforms[name].inputs.values().all_unique());
+    let pair = "Read/PairWithRestriction";
+    for (first, name) in [(pair, pair), (pair, "Read/SplitAndSizeRestrictions"), ("Read", "Read")] {
+        let nth = stage(&graph, first).side_inputs.iter().position(|side| side.transform == name).unwrap();
+        assert_eq!(step(&graph, first).inputs[1 + nth].step, 0);
+        assert!(stage(&graph, first).descriptor.transforms[name].inputs.values().all_unique());
     }
 }
 
