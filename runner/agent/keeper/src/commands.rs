@@ -13,9 +13,7 @@ const BOOT: &str = "/opt/apache/beam/boot";
 const WRITTEN_BY_BOOT: [&str; 2] = ["pipeline_options.json", "pathing.jar"];
 const SHIM: &str = include_str!("../python/sitecustomize.py");
 const INSTALLER: &str = include_str!("../python/install.py");
-/// Importing Beam may add a log handler, which would repeat on standard error all that goes to the runner.
-const PYTHON_HARNESS: &str = "import logging; from apache_beam.runners.worker import sdk_worker_main; \
-    logging.root.handlers.clear(); sdk_worker_main.main([])";
+const PYTHON_HARNESS: &str = include_str!("../python/harness.py");
 /// `install.py` makes it only if there is something to install.
 const VIRTUAL_ENVIRONMENT: &str = "venv";
 
