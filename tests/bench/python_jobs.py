@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -18,15 +19,16 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.portable_runner import JobServiceHandle, PortableRunner
 
 import clickstream
-from beam_boot import process_flags
 from helpers import clean_env, free_port, wait_until
 from job_server import serve
-from measuring import BIN_DIR, CACHE, Measure, cell, input_of, measure, spread, table
+from measuring import BIN_DIR, CACHE, Measure, cell, input_of, kill, measure, spread, table
 
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 PRISM_VERSION = "2.79.0"
 PRISM = CACHE / f"prism-{PRISM_VERSION}/prism"
 RIVALS = ["FnApiRunner", "Prism"]
+# Each sample takes CPU from whichever runner keeps all the cores busy.
+SAMPLE_SECONDS = 0.25
 # Nobody is to pay for a run of `pip freeze`, which only some of the runners would ask for.
 COMMON_FLAGS = ["--experiments=disable_logging_submission_environment"]
 
@@ -70,43 +72,47 @@ def build_prism() -> None:
         subprocess.run(["go", "install", package], env=os.environ | {"GOBIN": str(PRISM.parent)}, check=True)
 
 
-def on_weirline(command: list[str], scratch: Path) -> Measure:
+def on_weirline(command: list[str], scratch: Path, limit: float) -> Measure:
     manifest = {"kind": "PipelineJob", "spec": {"graph": {"command": command}}}
     (scratch / "job.json").write_text(json.dumps(manifest))
-    return measure([BIN_DIR / "weirline", "run", scratch / "job.json"])[0]
+    return measure([BIN_DIR / "weirline", "run", scratch / "job.json"], every=SAMPLE_SECONDS, limit=limit)[0]
 
 
-def on_fn_api_runner(command: list[str], _: Path) -> Measure:
+def on_fn_api_runner(command: list[str], _: Path, limit: float) -> Measure:
     flags = ["--runner=FnApiRunner", "--direct_running_mode=multi_processing", f"--direct_num_workers={CORES}"]
-    return measure([*command, *flags])[0]
+    return measure([*command, *flags], every=SAMPLE_SECONDS, limit=limit)[0]
 
 
-def on_prism(command: list[str], scratch: Path) -> Measure:
-    """In Prism's favour, its time leaves out its own start. It has no option for more than one harness."""
-    port, flags = free_port(), process_flags(scratch)
+def on_prism(command: list[str], _: Path, limit: float) -> Measure:
+    """In Prism's favour, its time leaves out its own start.
+
+    It has no option for more than one harness. So the program itself is the fastest one, and splitting only costs.
+    """
+    port, flags = free_port(), ["--environment_type=LOOPBACK", "--experiments=prism_disable_sdf_split"]
     server = [str(PRISM), f"--job_port={port}", "--serve_http=false", "--log_level=error"]
     prism = psutil.Popen(server, env=clean_env(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:
         wait_until(prism.net_connections, "Prism to listen")
-        return measure([*command, "--runner=PortableRunner", f"--job_endpoint=127.0.0.1:{port}", *flags], prism)[0]
+        flags += ["--runner=PortableRunner", f"--job_endpoint=127.0.0.1:{port}"]
+        return measure([*command, *flags], prism, every=SAMPLE_SECONDS, limit=limit)[0]
     finally:
-        for process in [*prism.children(recursive=True), prism]:
-            process.kill()
+        kill([prism])
         prism.wait()
 
 
 RUNNERS = {"Weirline": on_weirline, "FnApiRunner": on_fn_api_runner, "Prism": on_prism}
 
 
-def run_program(runner: str, program: str, records: int) -> Measure:
-    """Runs one program on one runner, and checks its output."""
+def run_program(runner: str, program: str, records: int, limit: float = math.inf) -> Measure:
+    """Runs one program on one runner, and checks its output unless it was stopped."""
     name, make = ("text", make_text) if program == "word-count" else ("clickstream", clickstream.make)
     folder = input_of(name, records, make)
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         command = [sys.executable, str(clickstream.PIPELINES / "programs.py"), f"--program={program}"]
         command += [f"--input={folder}/*", f"--output={scratch}/out", *COMMON_FLAGS]
-        result = RUNNERS[runner](command, Path(scratch))
-        check(program, folder, Path(scratch))
+        result = RUNNERS[runner](command, Path(scratch), limit)
+        if not result.was_stopped:
+            check(program, folder, Path(scratch))
     print(f"{program} of {records:,} on {runner}: {cell(result)}", file=sys.stderr)
     return result
 
@@ -117,10 +123,15 @@ def bench_python(args: argparse.Namespace) -> None:
     for records in args.records:
         rows = []
         for program in args.programs:
-            ours, *theirs = (run_program(runner, program, records) for runner in ["Weirline", *args.rivals])
-            speed = min(result.seconds for result in theirs) / ours.seconds
+            ours, theirs = run_program("Weirline", program, records), list[Measure]()
+            for rival in args.rivals:
+                finished = [result.seconds for result in theirs if not result.was_stopped]
+                theirs.append(run_program(rival, program, records, min([args.patience * ours.seconds, *finished])))
+            best = min(theirs, key=lambda result: result.seconds)
+            ratio = best.seconds / ours.seconds
+            speed = f"over {math.floor(ratio * 10) / 10}x" if best.was_stopped else f"{ratio:.2f}x"
             share = ours.share_of_cpu(BIN_DIR / "weirline")
-            rows.append([program, *map(cell, [ours, *theirs]), f"{speed:.2f}x", f"{share:.1%}"])
+            rows.append([program, *map(cell, [ours, *theirs]), speed, f"{share:.1%}"])
         print(f"\n{records:,} records on {CORES} cores; the speed is against the faster of the others.")
         table(["Program", "Weirline", *args.rivals, "Speed", "Weirline's own share of CPU"], rows)
 

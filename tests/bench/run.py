@@ -138,6 +138,7 @@ def main() -> None:
         default=list(python_jobs.RIVALS),
         help="to compare Weirline with",
     )
+    parser.add_argument("--patience", type=float, default=2.5, help="stop a rival at this multiple of Weirline's time")
     args = parser.parse_args()
     for part in args.parts:
         PARTS[part](args)
