@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import apache_beam as beam
+import duckdb
 import pytest
 import yaml
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -254,19 +255,23 @@ JAVA = [{"type": "javaJar", "config": {"jar": "empty.jar"}, "transforms": {"From
         ([python("Bad", fields={"x": call("lambda row: (")}), SINK], [], "Beam's Python SDK refuses it"),
         ([step("FromJava", "Bad"), SINK], JAVA, "only transforms that are written in Python"),
         ([python("Bad", fields={"x": "lenn(k)"}), SINK], [], "did you mean `len`?"),
-        (
-            [python("Any", fields={"v": call("lambda row: eval('1')")}), step("WriteToParquet", "Bad", path="out")],
-            [],
-            "the output of `Any` has no native type for `v`; this sink needs an `output_type`",
-        ),
     ],
-    ids=["windowing", "unbounded", "syntax", "java", "typo", "untyped parquet"],
+    ids=["windowing", "unbounded", "syntax", "java", "typo"],
 )
 def test_what_cannot_run_is_refused_by_name(weirline, tmp_path, steps, providers, cause):
     (tmp_path / "empty.jar").touch()
     message = weirline.fail(chain(ORDERS, *steps) + yaml.safe_dump({"providers": providers}), command="validate")
     assert "step Bad:" in message
     assert cause in message
+
+
+def test_a_field_with_no_native_type_is_written_to_parquet_by_beams_own_sink(weirline, tmp_path):
+    counts = {"type": "object", "additionalProperties": {"type": "integer"}}
+    mapped = python("Map", fields={"v": call("lambda row: {'a': 1}") | {"output_type": counts}})
+    pipeline = chain(step("Create", elements=[{"n": 1}]), mapped, step("WriteToParquet", path="out"))
+    assert "Beam's own sink writes no success marker" in weirline.run(pipeline, command="validate")
+    weirline.run(pipeline)
+    assert duckdb.sql("FROM read_parquet(?)", params=[f"{tmp_path}/out*"]).fetchall() == [({"a": 1},)]
 
 
 def test_without_an_sdk_the_refusal_names_the_step(weirline, tmp_path):

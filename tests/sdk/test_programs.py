@@ -502,6 +502,25 @@ def test_a_sink_that_would_vanish_with_its_pod_is_refused_before_any_step_runs(p
     assert files_under(tmp_path / "kept") == []
 
 
+@pytest.mark.parametrize("is_explicit", [False, True], ids=["temp_location", "temp_directory"])
+def test_a_sinks_temporary_files_are_never_where_only_one_pod_sees_them(pods, program, tmp_path, is_explicit):
+    body = f"""
+    from apache_beam.io import fileio
+    from apache_beam.options.pipeline_options import GoogleCloudOptions
+    lost = OPTIONS.view_as(GoogleCloudOptions).temp_location = os.path.abspath("lost")
+    with beam.Pipeline(options=OPTIONS) as p:
+        sink = fileio.WriteToFiles(os.path.abspath("kept"), temp_directory=lost if {is_explicit} else None)
+        p | beam.Create(["a"]) | sink
+    """
+    coordinator, _ = pods.add(program(body), 0, workers=1)
+    if is_explicit:
+        assert pods.state(coordinator)["failed"]["message"].startswith(f"{tmp_path}/lost/")
+    else:
+        assert pods.state(coordinator) == "succeeded"
+        assert [file.read_text() for file in tmp_path.glob("kept/output*")] == ["a\n"]
+    assert not (tmp_path / "lost").exists()
+
+
 def test_a_hint_is_checked_against_the_pod_and_not_its_machine(pods, program):
     body = """
     with beam.Pipeline(options=OPTIONS) as p:

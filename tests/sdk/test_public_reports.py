@@ -1,8 +1,12 @@
 """Faults that have been reported against other portable runners. Each test gives the address of its report."""
 
 import hashlib
+import os
 import random
+import shutil
 import socket
+import subprocess
+import sys
 import time
 from collections import defaultdict
 
@@ -14,6 +18,38 @@ from apache_beam.transforms import trigger, userstate, window
 from apache_beam.transforms.periodicsequence import PeriodicImpulse
 
 from probes import Collect, pane
+
+
+@pytest.fixture
+def remote_pool(unavailable):
+    """Beam's own worker pool, behind a virtual cable that goes with its network namespace."""
+    if os.geteuid() != 0 or not all(map(shutil.which, ["ip", "unshare", "nsenter"])):
+        unavailable("a network namespace needs root, iproute2 and util-linux")
+    serve = """if True:
+        import sys, grpc
+        from concurrent.futures import ThreadPoolExecutor
+        from apache_beam.runners.worker import worker_pool_main as pool
+        server, servicer = grpc.server(ThreadPoolExecutor()), pool.BeamFnExternalWorkerPoolServicer()
+        pool.beam_fn_api_pb2_grpc.add_BeamFnExternalWorkerPoolServicer_to_server(servicer, server)
+        server.add_insecure_port("0.0.0.0:50000")
+        server.start()
+        print(flush=True)
+        sys.stdin.read()
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["unshare", "--net", sys.executable, "-c", serve], **pipes) as pool:
+        assert pool.stdout.readline()
+        cable, inside = f"wl{pool.pid}", f"nsenter --target {pool.pid} --net"
+        for command in [
+            f"ip link add {cable} type veth peer name pool netns {pool.pid}",
+            f"ip address add 198.51.100.1/30 dev {cable}",
+            f"ip link set {cable} up",
+            f"{inside} ip address add 198.51.100.2/30 dev pool",
+            f"{inside} ip link set pool up",
+        ]:
+            subprocess.run(command.split(), check=True)
+        yield "198.51.100.2:50000"
+        pool.kill()
 
 
 def group_and_note(elements, seen):
@@ -49,7 +85,7 @@ def test_a_second_environment_that_needs_docker_is_refused_by_its_step_and_image
 
 
 def test_a_worker_pool_that_cannot_be_reached_fails_the_job_with_its_address(service):
-    """https://github.com/apache/beam/issues/23932. A port that nothing listens on stands for the remote pool."""
+    """https://github.com/apache/beam/issues/23932."""
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         pool = f"127.0.0.1:{reserved.getsockname()[1]}"
@@ -57,6 +93,14 @@ def test_a_worker_pool_that_cannot_be_reached_fails_the_job_with_its_address(ser
         pipeline | beam.Create([1]) | beam.Map(str)
         with pytest.raises(RuntimeError, match=f"FAILED.*worker pool at {pool}"):
             pipeline.run().wait_until_finish()
+
+
+def test_a_worker_pool_in_another_network_namespace_fails_the_job_at_once(service, remote_pool):
+    """https://github.com/apache/beam/issues/23932. Its workers would dial their own loopback for ever."""
+    pipeline = service.pipeline("--environment_type=EXTERNAL", f"--environment_config={remote_pool}")
+    pipeline | beam.Create([1]) | beam.Map(str)
+    with pytest.raises(RuntimeError, match=f"FAILED.*worker pool at {remote_pool}: it is on another machine"):
+        pipeline.run().wait_until_finish()
 
 
 def test_sliding_windows_fire_once_each_and_complete(service, seen):

@@ -12,6 +12,7 @@ import os
 import shutil
 import sys
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -137,13 +138,23 @@ def redirect_dataflow(module: Any) -> None:
     module.DataflowRunner.run_pipeline = run_pipeline
 
 
-def describe_file_sinks(module: Any) -> None:
-    """Weirline refuses output that would vanish with its pod. Beam's other file sinks tell their paths in this way."""
+def guard_file_sinks(module: Any) -> None:
+    """`WriteToFiles` skips, without an error, a temporary file that the worker which renames it cannot see."""
+    write_to_files = module.WriteToFiles.expand
+
+    def expand(self: Any, pcoll: Any) -> Any:
+        # Beam would take `temp_location`, which may be a folder that each pod has for itself.
+        if not self._temp_directory:
+            beside = module.filesystems.FileSystems.join(self.path.get(), f".temp{uuid.uuid4()}")
+            self._temp_directory = module.StaticValueProvider(str, beside)
+        return write_to_files(self, pcoll)
 
     def display_data(self: Any) -> dict[str, Any]:
-        return {"sink": type(self), "file_pattern": f"{self.path}/*"}
+        """Weirline refuses output that would vanish with its pod. Beam's other file sinks tell their paths so."""
+        temporary = {"temp_pattern": f"{self._temp_directory}/*"} if self._temp_directory else {}
+        return {"sink": type(self), "file_pattern": f"{self.path}/*", **temporary}
 
-    module.WriteToFiles.display_data = display_data
+    module.WriteToFiles.expand, module.WriteToFiles.display_data = expand, display_data
 
 
 class AfterImport:
@@ -179,5 +190,5 @@ def import_the_hidden_sitecustomize() -> None:
 
 sys.meta_path.insert(0, AfterImport("apache_beam.pipeline", redirect_pipelines))
 sys.meta_path.insert(0, AfterImport("apache_beam.runners.dataflow.dataflow_runner", redirect_dataflow))
-sys.meta_path.insert(0, AfterImport("apache_beam.io.fileio", describe_file_sinks))
+sys.meta_path.insert(0, AfterImport("apache_beam.io.fileio", guard_file_sinks))
 import_the_hidden_sitecustomize()

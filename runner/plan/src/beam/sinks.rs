@@ -6,20 +6,20 @@ use weirline_proto::pipeline::{LabelledPayload, PTransform, Pipeline};
 
 /// Python's `Write` and Java's `WriteFiles` both have this item. A source has a pattern too, but not this.
 const SINK: &str = "sink";
-/// Of Python's `FileBasedSink`, and of Java's `DefaultFilenamePolicy`.
-const PATTERNS: [&str; 2] = ["file_pattern", "filenamePattern"];
+/// Of Python's `FileBasedSink`, of Java's `DefaultFilenamePolicy`, and of `WriteToFiles`' temporary files.
+const PATTERNS: [&str; 3] = ["file_pattern", "filenamePattern", "temp_pattern"];
 
-/// The name of each file sink, and the pattern of its files' paths.
+/// The name of each file sink, with each pattern of its files' paths.
 pub fn file_sinks(pipeline: &Pipeline) -> Vec<(&str, String)> {
     let transforms = pipeline.components.iter().flat_map(|components| components.transforms.values());
-    transforms.filter_map(|transform| Some((transform.unique_name.as_str(), pattern(transform)?))).collect()
+    transforms.flat_map(|transform| patterns(transform).map(|found| (transform.unique_name.as_str(), found))).collect()
 }
 
-fn pattern(transform: &PTransform) -> Option<String> {
-    let mut items = transform.display_data.iter().filter_map(|item| LabelledPayload::decode(&item.payload[..]).ok());
-    items.clone().find(|item| item.key == SINK)?;
-    match items.find(|item| PATTERNS.contains(&item.key.as_str()))?.value? {
+fn patterns(transform: &PTransform) -> impl Iterator<Item = String> {
+    let items = transform.display_data.iter().filter_map(|item| LabelledPayload::decode(&item.payload[..]).ok());
+    let is_sink = items.clone().any(|item| item.key == SINK);
+    items.filter(move |item| is_sink && PATTERNS.contains(&item.key.as_str())).filter_map(|item| match item.value? {
         Value::StringValue(pattern) => Some(pattern),
         _ => None,
-    }
+    })
 }

@@ -128,6 +128,11 @@ impl<'a> Boundary<'a> {
             let why = format!("the output of `{}` {}", step.name, described.as_str().unwrap_or("has no schema"));
             let advice = "an `output_type` on each field, in an earlier MapToFields";
             return Err(match reader.spec {
+                // Beam's own sink takes maps and logical types, which have no native form.
+                Spec::Write(WriteSpec { format: Format::Parquet, .. }) => {
+                    let cost = "Beam's own sink writes no success marker, and does not wait for the job to succeed";
+                    Error::at(reader.line, format!("{why}; {advice}, would keep this step native. {cost}")).for_sdk()
+                }
                 Spec::Write(_) => Error::at(reader.line, format!("{why}; this sink needs {advice}")),
                 _ => Error::at(reader.line, format!("{why}; {advice}, would keep this step native")).for_sdk(),
             });
