@@ -26,7 +26,7 @@ pub fn graph(fused: Vec<Fused>, mut catalog: Catalog, environments: &Environment
     let mut steps = Vec::new();
     for (index, fused) in fused.into_iter().enumerate() {
         let (name, step) = (fused.first.name.clone(), fused.first.step.clone());
-        let inputs = fused.first.inputs.iter().map(|input| ports[input]).collect();
+        let inputs = fused.inputs().map(|input| ports[input]).collect();
         let kafka = if let Op::Kafka(kafka) = &fused.first.op { Some(kafka.clone()) } else { None };
         let last = steps.len() + usize::from(kafka.is_some());
         ports.extend(fused.outputs.iter().enumerate().map(|(output, id)| (id.clone(), Port { step: last, output })));
