@@ -85,5 +85,5 @@ conformance: build
 	"$(VENV)/python" tools/beam_suite.py --weirline "$$WEIRLINE_BIN_DIR/weirline" $(or $(ARGS),large --workers 1 --at-least 560)
 
 bench: build
-	@tools/fetch python flink
+	@tools/fetch python flink kafka
 	PYTHONPATH=tests:tools "$(VENV)/python" tests/bench/run.py $(ARGS)

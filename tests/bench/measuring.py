@@ -28,6 +28,7 @@ SPARE_BYTES = psutil.virtual_memory().total // 8
 class Measure:
     seconds: float = 0
     peak_bytes: int = 0
+    checkpoints: int = 0
     # Of a command that was stopped, both figures are lower bounds.
     was_stopped: bool = False
     # The executable of each process, and its CPU seconds when it was last seen.

@@ -17,6 +17,7 @@ from typing import TextIO
 import clickstream
 import kube
 import python_jobs
+import streaming
 from helpers import EXAMPLES, ROOT, Row, shards, wait_until
 from measuring import BIN_DIR, CACHE, HERE, Measure, cell, input_of, measure, spread, table
 
@@ -26,20 +27,25 @@ ENGINES = ["Weirline", *FLINK_MODES, "DuckDB"]
 NO_PLAN = {("sessions", "Flink batch")}
 
 
-def run_query(engine: str, query: str, events: Path) -> Measure:
-    """Runs one query on one engine, and checks its output."""
+def run_query(engine: str, query: str, events: Path, interval: str | None = None) -> Measure:
+    """Runs one query on one engine, and checks its output. With a checkpoint `interval`, it runs as a stream."""
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         out = Path(scratch, "out")
         if engine == "Weirline":
             parameters = ["--param", f"input={events}/events-*.jsonl", "--param", f"output={out}"]
-            result, _ = measure([BIN_DIR / "weirline", "run", clickstream.PIPELINES / f"{query}.yaml", *parameters])
-            output = shards(out)
+            if interval:
+                parameters += ["--streaming", "--checkpoint-interval", interval, "--state-dir", f"{scratch}/state"]
+            run: list[str | Path] = [BIN_DIR / "weirline", "run", clickstream.PIPELINES / f"{query}.yaml"]
+            result, printed = measure(["env", "RUST_LOG=weirline=info", *run, *parameters])
+            result.checkpoints = printed.count("checkpoint committed")
+            output = list(Path(scratch).glob("out*")) if interval else shards(out)
         elif engine == "DuckDB":
             result, _ = measure([sys.executable, HERE / "clickstream.py", query, events, out])
             output = [out]
         else:
             java = ["java", f"-Djava.io.tmpdir={scratch}", "-cp", f"{CACHE}/flink/pyflink/lib/*"]
-            result, printed = measure([*java, HERE / "FlinkClickstream.java", query, FLINK_MODES[engine], events, out])
+            job: list[str | Path] = [HERE / "FlinkClickstream.java", query, FLINK_MODES[engine], events, out]
+            result, printed = measure([*java, *job, *([interval, f"file://{scratch}/state"] if interval else [])])
             # In Flink's favour, its time leaves out the JVM's start.
             result.seconds = float(re.findall(r"job seconds: (\S+)", printed)[0])
             output = list(out.glob("part-*"))
@@ -60,6 +66,16 @@ def bench_clickstream(args: argparse.Namespace) -> None:
         rows.append([query, *(cell(results.get(engine)) for engine in ENGINES), *ratios])
     print(f"\n{args.events:,} events on {os.cpu_count()} cores; ratios are to Flink's faster mode.")
     table(["Query", *ENGINES, "Speed", "Memory"], rows)
+
+
+def bench_streaming(args: argparse.Namespace) -> None:
+    events, rows = input_of("clickstream", args.events, clickstream.make), []
+    for query in args.queries:
+        ours, flink = (run_query(engine, query, events, args.interval) for engine in ["Weirline", "Flink streaming"])
+        ratios = [f"{flink.seconds / ours.seconds:.2f}x", f"{ours.peak_bytes / flink.peak_bytes:.0%}"]
+        rows.append([query, cell(ours), str(ours.checkpoints), cell(flink), *ratios])
+    print(f"\n{args.events:,} events on {os.cpu_count()} cores, with a checkpoint every {args.interval}.")
+    table(["Query", "Weirline", "Its checkpoints", "Flink streaming", "Speed", "Memory"], rows)
 
 
 def bench_embedded(_: argparse.Namespace) -> None:
@@ -117,6 +133,11 @@ def bench_cluster(_: argparse.Namespace) -> None:
 
 PARTS = {
     "clickstream": bench_clickstream,
+    "streaming": bench_streaming,
+    "checkpoints": streaming.bench_checkpoints,
+    "kafka": streaming.bench_kafka,
+    "state": streaming.bench_state,
+    "recovery": streaming.bench_recovery,
     "python": python_jobs.bench_python,
     "serve": python_jobs.bench_serve,
     "embedded": bench_embedded,
@@ -129,6 +150,8 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--queries", nargs="+", choices=clickstream.QUERIES, default=list(clickstream.QUERIES))
     parser.add_argument("--events", type=int, default=20_000_000)
+    parser.add_argument("--interval", default="300ms", help="between the checkpoints of the streaming queries")
+    parser.add_argument("--gigabytes", type=float, default=10, help="of state")
     parser.add_argument("--programs", nargs="+", choices=python_jobs.ANSWERS, default=list(python_jobs.ANSWERS))
     parser.add_argument("--records", nargs="+", type=int, default=[1_000_000, 10_000_000], help="for the programs")
     parser.add_argument(
