@@ -78,7 +78,7 @@ test-cluster: build
 
 faults: build
 	@tools/fetch python programs kafka
-	"$(VENV)/pytest" tests/faults --capture=no $(or $(ARGS),--faults 100)
+	"$(VENV)/pytest" tests/faults --capture=no --show-capture=no --tb=short $(or $(ARGS),--faults 100)
 
 conformance: build
 	@tools/fetch python
