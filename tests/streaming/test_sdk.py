@@ -269,7 +269,7 @@ def test_endless_side_inputs_keep_only_what_is_needed_and_leave_an_idle_job_alon
             window.GlobalWindows(), trigger=each, accumulation_mode=trigger.AccumulationMode.DISCARDING
         )
         windowed = side | "Windowed" >> beam.WindowInto(window.FixedWindows(10))
-        views = beam.pvalue.AsSingleton(latest), beam.pvalue.AsList(windowed)
+        views = beam.pvalue.AsSingleton(latest), beam.pvalue.AsList(windowed), beam.pvalue.AsList(side)
         events | "Join" >> beam.Map(lambda *all: journal("joined").note(all), *views)
     """)
     events, side = job.feed("events"), job.feed("side")
@@ -287,11 +287,12 @@ def test_endless_side_inputs_keep_only_what_is_needed_and_leave_an_idle_job_alon
     with job.running(2, "--streaming"):
         for number in range(20):
             join(number)
-        for number, (_, latest, windowed) in enumerate(job.notes("joined")):
+        for number, (_, latest, windowed, all_so_far) in enumerate(job.notes("joined")):
             # Nothing makes the main input wait for the next pane of a global window.
             assert latest in (number - 1, number) and windowed == [number]
+            assert sorted(all_so_far) in (list(range(number)), list(range(number + 1)))
         stored = [stage["state"]["runs"] for name, stage in job.stages().items() if "(side input" in name]
-        assert [len(runs) < 10 for runs in stored] == [True, True]
+        assert [len(runs) < 10 for runs in stored] == [True, True, True]
 
         events.send("straggler", at=5)
         join(20)

@@ -163,16 +163,18 @@ impl<'a> Lowering<'a> {
     /// Gives the main input, held back for the side inputs, and a view of each of those.
     fn side_inputs(&mut self, edges: Vec<Edge>) -> (Vec<Edge>, Vec<crate::side_input::SharedView>) {
         let (mut inputs, mut views) = (vec![edges[0]], Vec::new());
+        let is_lockstep = self.graph.test_events().is_some();
+        let may_never_end = self.environment.is_streaming() && !is_lockstep;
         for (nth, edge) in edges.into_iter().enumerate().skip(1) {
             let (role, input) = (format!("side input {nth}"), self.input(nth));
             let state = self.environment.state(&self.name(&role));
-            let view = View::shared(self.graph.collection(self.step.inputs[nth]), input);
+            let view = View::shared(self.graph.collection(self.step.inputs[nth]), input, may_never_end);
             let broadcast = Broadcast::new(self.environment.share().threads, view.clone(), state);
             let sent = self.add(&role, vec![edge], false, broadcast);
             let filled = self.add(&format!("view {nth}"), vec![sent], true, Fill(view.clone()));
             // A side input that is updated once an hour must not hold the main input's windows open for an hour. In
             // lockstep, the edge is what fills the view before the main input's turn.
-            if !view.borrow().is_endless() || self.graph.test_events().is_some() {
+            if !view.borrow().is_endless() || is_lockstep {
                 inputs.push(filled);
             }
             views.push(view);

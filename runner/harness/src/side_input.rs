@@ -34,6 +34,8 @@ pub(crate) struct View {
     /// Changes with the contents, and so tells the SDK when its cache is stale.
     pub token: Uuid,
     has_fired: bool,
+    /// Of the job. In any other, a global window without a trigger is ready only at its end, as in Beam's model.
+    may_never_end: bool,
     /// The least watermark that an element of the main input is waiting for.
     pub awaited: Timestamp,
     /// The version of the latest pane, by its [`Slot`].
@@ -62,7 +64,7 @@ pub(crate) enum Query<'a> {
 }
 
 impl View {
-    pub fn shared(collection: &Collection, encoding: &Arc<Encoding>) -> SharedView {
+    pub fn shared(collection: &Collection, encoding: &Arc<Encoding>, may_never_end: bool) -> SharedView {
         let (encoding, window_fn, watermark) = (Arc::clone(encoding), collection.window_fn, Timestamp::MIN);
         Rc::new(RefCell::new(Self {
             encoding,
@@ -71,6 +73,7 @@ impl View {
             watermark,
             token: Uuid::new_v4(),
             has_fired: false,
+            may_never_end,
             awaited: Timestamp::MAX,
             latest: HashMap::new(),
             horizon: Timestamp::MIN,
@@ -84,7 +87,9 @@ impl View {
             let header = Header::decode(self.encoding.window, &mut rest)?;
             let element = bytes.slice_ref(self.encoding.element.take(&mut rest)?);
             // The panes at the window's end come together, and the watermark says when all are here.
-            self.has_fired |= header.pane.timing == Timing::Early || header.timestamp < Timestamp::END_OF_GLOBAL_WINDOW;
+            let is_before_end = header.timestamp < Timestamp::END_OF_GLOBAL_WINDOW;
+            self.has_fired |= header.pane.timing == Timing::Early;
+            self.has_fired |= is_before_end && (self.may_never_end || self.is_triggered());
             let (slot, version) = self.place(&header, &element)?.map_or((&[][..], None), |(slot, it)| (slot, Some(it)));
             let order = version.map_or(Ordering::Equal, |version| Some(&version).cmp(&self.latest.get(slot)));
             if let Some(version) = version.filter(|_| order.is_gt()) {
@@ -108,9 +113,8 @@ impl View {
     /// `None` for an element that nothing replaces.
     fn place<'a>(&self, header: &Header, mut element: &'a [u8]) -> Result<Option<(Slot<'a>, Version)>, StageError> {
         let Encoding { element: coder, window, strategy, bounded } = &*self.encoding;
-        let is_triggered = !matches!(strategy.trigger, Trigger::Default | Trigger::Never);
         let is_grouped = header.pane.timing != Timing::Unknown;
-        if *bounded || *window != WindowCoder::Global || !is_triggered || strategy.accumulates && !is_grouped {
+        if *bounded || *window != WindowCoder::Global || !self.is_triggered() || strategy.accumulates && !is_grouped {
             return Ok(None);
         }
         let slot = match coder {
@@ -118,6 +122,10 @@ impl View {
             _ => &[],
         };
         Ok(Some((slot, (header.timestamp, header.pane.index))))
+    }
+
+    fn is_triggered(&self) -> bool {
+        !matches!(self.encoding.strategy.trigger, Trigger::Default | Trigger::Never)
     }
 
     pub fn is_bounded(&self) -> bool {

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use weirline_model::{
-    Batch, Batches, Grouping, Now, Output, Snapshot, Stage, StageError, State, StoredGrouping, Times, Timestamp,
-    Trigger, WindowingStrategy, key_group_of,
+    Batch, Batches, CHUNK_BYTES, Grouping, Now, Output, Snapshot, Stage, StageError, State, StoredGrouping, Times,
+    Timestamp, Trigger, WindowingStrategy, key_group_of,
 };
 use weirline_plan::Encoding;
 
@@ -122,9 +122,10 @@ impl BoundedGroupByKey {
 
     async fn group_in_table(&mut self, mut batches: Batches) -> Result<(), StageError> {
         while let Some(batch) = batches.try_next().await? {
-            // A bag may give many megabytes at once.
-            for start in (0..batch.len()).step_by(elements::BATCH_ELEMENTS) {
-                let part = batch.slice(start, elements::BATCH_ELEMENTS.min(batch.len() - start))?;
+            // A bag may give many megabytes at once, which would become one chunk.
+            let rows = 1 + batch.len() * CHUNK_BYTES / (1 + elements::bytes(elements::of(&batch)).len());
+            for start in (0..batch.len()).step_by(rows) {
+                let part = batch.slice(start, rows.min(batch.len() - start))?;
                 self.grouper.add(&mut self.stored, &part, BEFORE).await?;
                 while self.stored.make_room().await? {
                     self.grouper.merge(self.stored.resident(), BEFORE).await?;
