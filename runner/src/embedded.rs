@@ -124,7 +124,9 @@ pub async fn run(args: RunArgs) -> anyhow::Result<()> {
     let dropped = reports.borrow().records.late;
     if dropped > 0 {
         temporary.iter_mut().for_each(|folder| folder.disable_cleanup(true));
-        tell(format_args!("{dropped} records came after their window's allowed lateness, and are kept in {late}\n"));
+        tell(format_args!(
+            "{dropped} records came after their window's allowed lateness. Up to the last checkpoint, they are in {late}\n"
+        ));
     }
 
     match outcome.unwrap_or_else(interrupted) {

@@ -16,8 +16,8 @@ pub(crate) const TICK: Duration = Duration::from_millis(10);
 pub(crate) const IDLE_SLEEP: Duration = TICK.saturating_mul(WINDOW as u32 - 1);
 /// How many ticks a thread may be ahead of the probe.
 const WINDOW: u64 = 10;
-/// Room for three centuries of ticks in an epoch, and 16 million epochs in an attempt.
-const EPOCH_SHIFT: u32 = 40;
+/// Room for 497 days of ticks in an epoch, and in an attempt for ten epochs a second through 13 years.
+const EPOCH_SHIFT: u32 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Tick(pub u64);
@@ -36,6 +36,8 @@ impl Tick {
 pub(crate) struct Clock {
     pub tick: Tick,
     pub open: bool,
+    /// Whether a barrier has begun that some stage, on any thread, may not have passed.
+    pub in_barrier: bool,
     pub lockstep: bool,
     /// How many checkpoints have been committed.
     pub committed: u64,
@@ -45,15 +47,16 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub fn new(now: Instant, lockstep: bool) -> Self {
-        Self { tick: Tick(0), open: true, lockstep, committed: 0, began: now }
+        Self { tick: Tick(0), open: true, in_barrier: false, lockstep, committed: 0, began: now }
     }
 
     /// The clock at `now`, after `barriers` barriers were started and with all ticks before `probe` processed.
-    pub fn advance(self, now: Instant, barriers: u64, probe: Tick) -> Self {
+    pub fn advance(mut self, now: Instant, barriers: u64, probe: Tick) -> Self {
         let tick = self.tick.max(Tick::first_of(barriers));
         if probe.epoch() < tick.epoch() {
-            return Self { tick, open: false, began: now, ..self };
+            return Self { tick, open: false, in_barrier: true, began: now, ..self };
         }
+        self.in_barrier = false;
         if self.lockstep {
             return Self { tick: tick.max(Tick(probe.0 + 1)), open: true, ..self };
         }
@@ -95,6 +98,7 @@ mod tests {
         let start = Instant::now();
         let waiting = Clock::new(start, false).advance(start, 1, Tick(0)).advance(start + TICK * 9, 1, Tick(7));
         assert_eq!((waiting.tick, waiting.open), (Tick::first_of(1), false));
-        assert!(waiting.advance(start + TICK * 9, 1, Tick::first_of(1)).open);
+        let passed = waiting.advance(start + TICK * 9, 1, Tick::first_of(1));
+        assert!(waiting.in_barrier && passed.open && !passed.in_barrier);
     }
 }

@@ -186,7 +186,7 @@ impl Driver {
             return false;
         }
         let mut produced = false;
-        self.barrier.set(clock.tick.epoch() > self.time.tick.epoch());
+        self.barrier.set(self.barrier_is_ahead(clock));
         loop {
             let input =
                 self.queue.iter().fold(Bound { tick: reached, ..upstream }, |bound, (time, _)| bound.meet(*time));
@@ -218,7 +218,9 @@ impl Driver {
                     if !(at_barrier || clock.lockstep && ready) {
                         self.time.tick = self.time.tick.max(input.tick);
                         let watermark = input.watermark.min(stage.hold());
-                        if !self.bounded || watermark > Timestamp::END_OF_GLOBAL_WINDOW {
+                        // A stage that has yet to take its snapshot must not act on a watermark that no snapshot has.
+                        let is_early = clock.in_barrier && !self.barrier_is_ahead(clock);
+                        if !is_early && (!self.bounded || watermark > Timestamp::END_OF_GLOBAL_WINDOW) {
                             self.time.watermark = self.time.watermark.max(watermark);
                         }
                     }
@@ -237,6 +239,10 @@ impl Driver {
                 }
             }
         }
+    }
+
+    fn barrier_is_ahead(&self, clock: Clock) -> bool {
+        clock.tick.epoch() > self.time.tick.epoch()
     }
 
     /// A little input may wait for a call without slowing the sources, or one long bundle would stop every thread.

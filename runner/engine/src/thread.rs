@@ -35,7 +35,8 @@ pub(crate) fn run(worker: &mut Worker, nodes: Vec<Node>, signals: &Signals, even
         let mut after = before.advance(now, signals.barriers.load(Ordering::Relaxed), processed.tick);
         after.committed = signals.committed.load(Ordering::Relaxed);
         clock.set(after);
-        if (before.tick, before.open, before.committed) != (after.tick, after.open, after.committed) {
+        let seen = |clock: Clock| (clock.tick, clock.open, clock.in_barrier, clock.committed);
+        if seen(before) != seen(after) {
             operators.iter().for_each(|operator| operator.activator.activate());
         }
 

@@ -132,7 +132,11 @@ impl Grouping {
 
     /// Whether [`Self::fire`] has anything to do.
     pub fn is_due(&self, now: Times) -> bool {
-        self.has_touched() || self.agenda.due(now).is_some()
+        self.has_touched() || self.has_timers_due(now)
+    }
+
+    pub(crate) fn has_timers_due(&self, now: Times) -> bool {
+        self.agenda.due(now).is_some()
     }
 
     pub(crate) fn has_touched(&self) -> bool {

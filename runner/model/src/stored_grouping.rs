@@ -78,6 +78,11 @@ impl StoredGrouping {
         self.keys.resident.is_due(now) || self.keys.has_due(now)
     }
 
+    /// Whether windows are waiting to fire. A stage then fires some before it takes more input, so that it keeps up.
+    pub fn is_behind(&self, now: Times) -> bool {
+        self.keys.resident.has_timers_due(now) || self.keys.has_due(now)
+    }
+
     pub fn hold(&self) -> Timestamp {
         self.keys.resident.hold().min(self.keys.hold())
     }
@@ -86,7 +91,7 @@ impl StoredGrouping {
     pub async fn fire(&mut self, now: Times, emit: impl FnMut(Pane<'_>) -> bool) -> Result<(), StageError> {
         self.has_changed = true;
         self.shrink(false, CHUNK_BYTES)?;
-        if !self.keys.resident.is_due(now) {
+        if !self.keys.resident.has_timers_due(now) {
             self.make_room().await?;
             self.keys.fetch_due(now).await?;
         }

@@ -53,6 +53,25 @@ pub enum Trigger {
     },
 }
 
+impl Trigger {
+    /// Whether it can fire before its window ends.
+    pub fn fires_early(&self) -> bool {
+        match self {
+            Self::Default | Self::Never => false,
+            Self::Always
+            | Self::ElementCount(_)
+            | Self::AfterProcessingTime(_)
+            | Self::AfterSynchronizedProcessingTime => true,
+            Self::AfterEndOfWindow { early, .. } => early.as_deref().is_some_and(Self::fires_early),
+            Self::AfterAll(parts) => parts.iter().all(Self::fires_early),
+            Self::AfterAny(parts) => parts.iter().any(Self::fires_early),
+            Self::AfterEach(parts) => parts.first().is_some_and(Self::fires_early),
+            Self::Repeat(part) => part.fires_early(),
+            Self::OrFinally { main, finally } => main.fires_early() || finally.fires_early(),
+        }
+    }
+}
+
 /// In milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TimestampTransform {

@@ -15,6 +15,12 @@ impl Timestamp {
     /// The last instant of the global window: a day short of [`Self::MAX`], to leave room for lateness.
     pub const END_OF_GLOBAL_WINDOW: Self = Self(9_223_371_950_454_775);
 
+    /// When a window expires whose last instant this is. None outlasts the global one.
+    #[inline]
+    pub fn expiry(self, allowed_lateness: i64) -> Self {
+        Self(self.0.saturating_add(allowed_lateness)).min(Self::END_OF_GLOBAL_WINDOW)
+    }
+
     pub fn now() -> Self {
         Self(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64))
     }

@@ -31,7 +31,7 @@ impl Window {
     /// The window has expired once the watermark is past this.
     #[inline]
     pub fn expiry(&self, allowed_lateness: i64) -> Timestamp {
-        Timestamp(self.max_timestamp().0.saturating_add(allowed_lateness)).min(Timestamp::END_OF_GLOBAL_WINDOW)
+        self.max_timestamp().expiry(allowed_lateness)
     }
 }
 

@@ -27,6 +27,11 @@ pub(crate) fn to_millis(values: &dyn Array) -> Result<Evaluated, StageError> {
     })
 }
 
+/// Of a window that has this `end`.
+pub(crate) fn last_instant(end: i64) -> Timestamp {
+    Timestamp(end.saturating_sub(1)).expiry(0)
+}
+
 /// A float that stands for a whole millisecond may lie just below it, so it is first rounded to microseconds.
 fn from_seconds(seconds: f64) -> Option<i64> {
     let whole = seconds as i64;

@@ -5,7 +5,7 @@
 use weirline_control::Mode;
 use weirline_model::WindowFn;
 
-use crate::endless::{NEEDS_STREAMING, fires_early};
+use crate::endless::NEEDS_STREAMING;
 use crate::error::{Error, Result};
 use crate::graph::Port;
 use crate::spec::Spec;
@@ -124,7 +124,7 @@ fn check(step: &Wired, input: Time, steps: &[Wired]) -> Result<()> {
     let is_global = step.windowing.window_fn == WindowFn::Global;
     let groups_by_window = !is_global && (step.spec.is_combine() || matches!(step.spec, Spec::Write(_)));
     let has_threshold = step.error_handling.as_ref().is_some_and(|handling| handling.threshold.is_some());
-    let never_fires = step.spec.is_combine() && !fires_early(&step.windowing.triggering.trigger());
+    let never_fires = step.spec.is_combine() && !step.windowing.triggering.trigger().fires_early();
     let message = match (input.unfit.filter(|_| groups_by_window), input.endless.map(name)) {
         (Some(Unfit::Reassigned(by)), _) => format!(
             "it groups by window, but the watermark does not follow the timestamps that `{}` assigns, so rows would be \

@@ -3,7 +3,6 @@
 //! That a collection is unbounded is not enough: a TestStream or a PeriodicImpulse may end, and then all windows close.
 
 use weirline_control::Mode;
-use weirline_model::Trigger;
 use weirline_model::coder::WindowCoder;
 
 use crate::error::{Error, Result};
@@ -27,7 +26,7 @@ impl Graph {
                 && let Transform::Portable(Portable::GroupByKey { .. }) = step.transform
                 && let Some(input) = &self.collection(step.inputs[0]).encoding
                 && input.window == WindowCoder::Global
-                && !fires_early(&input.strategy.trigger)
+                && !input.strategy.trigger.fires_early()
             {
                 let message = format!(
                     "it would never fire, as `{source}` never ends and so neither does the global window; put the \
@@ -46,21 +45,4 @@ fn is_endless(step: &Step) -> bool {
         step.transform,
         Transform::ReadFromKafka(_) | Transform::Stream(FileStream { watch_interval: Some(_), .. })
     )
-}
-
-/// Whether the trigger can fire before its window ends.
-pub(crate) fn fires_early(trigger: &Trigger) -> bool {
-    match trigger {
-        Trigger::Default | Trigger::Never => false,
-        Trigger::Always
-        | Trigger::ElementCount(_)
-        | Trigger::AfterProcessingTime(_)
-        | Trigger::AfterSynchronizedProcessingTime => true,
-        Trigger::AfterEndOfWindow { early, .. } => early.as_deref().is_some_and(fires_early),
-        Trigger::AfterAll(parts) => parts.iter().all(fires_early),
-        Trigger::AfterAny(parts) => parts.iter().any(fires_early),
-        Trigger::AfterEach(parts) => parts.first().is_some_and(fires_early),
-        Trigger::Repeat(part) => fires_early(part),
-        Trigger::OrFinally { main, finally } => fires_early(main) || fires_early(finally),
-    }
 }

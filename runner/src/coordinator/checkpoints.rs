@@ -19,8 +19,8 @@ use super::{Config, counts};
 use crate::protocol::{Directive, Event, Start};
 use crate::staging;
 
-/// A longer interval would overflow the clock.
-const NEVER: Duration = Duration::from_secs(1 << 30);
+/// Half a year. The engine's clock has no room for an epoch that is much longer.
+const NEVER: Duration = Duration::from_secs(1 << 24);
 /// The least time between two looks at the threads' pulses.
 const PULSE_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a streaming job's checkpoint may take before the report says what it is waiting for.
@@ -64,8 +64,12 @@ impl Run<'_> {
             let now = Instant::now();
             if barrier.is_none() && (finished || wanted >= Some(epoch) || now >= due) {
                 self.workers.broadcast(&Directive::Barrier);
-                barrier =
-                    Some(Barrier { checkpoint: restored.clone(), awaited: self.config.workers, is_final: finished, began: now });
+                barrier = Some(Barrier {
+                    checkpoint: restored.clone(),
+                    awaited: self.config.workers,
+                    is_final: finished,
+                    began: now,
+                });
                 due = now + PATIENCE;
             }
             if next_look.take_if(|at| *at <= now).is_some() || now >= due {

@@ -61,9 +61,16 @@ impl Ledger {
     /// When this returns `Ok`, every later attempt starts from `job` or a successor, so its output may be published.
     pub async fn commit(&mut self, job: Job) -> Result<(), Error> {
         let manifest = Manifest { job, ..self.manifest.clone() };
-        append(&self.store, self.number + 1, &manifest).await?;
-        self.garbage().note_commit(&self.job().checkpoint, &manifest.job.checkpoint);
-        self.number += 1;
+        loop {
+            let earlier = append(&self.store, self.number + 1, &manifest).await?;
+            let written = earlier.as_ref().unwrap_or(&manifest);
+            self.garbage().note_commit(&self.job().checkpoint, &written.job.checkpoint);
+            self.number += 1;
+            match earlier {
+                Some(earlier) => self.manifest = earlier,
+                None => break,
+            }
+        }
         self.manifest = manifest;
         Ok(())
     }
@@ -87,10 +94,14 @@ impl Ledger {
     }
 }
 
-async fn append(store: &JobStore, number: u64, manifest: &Manifest) -> Result<(), Error> {
-    let written = store.create(&name(number), manifest).await?
-        || store.get::<Manifest>(&name(number)).await?.is_some_and(|found| found.writer == manifest.writer);
-    if written && is_last(store, number).await? { Ok(()) } else { Err(Error::Fenced) }
+/// Gives the writer's other manifest, if a commit that was interrupted has taken the number.
+async fn append(store: &JobStore, number: u64, manifest: &Manifest) -> Result<Option<Manifest>, Error> {
+    let mut found = None;
+    if !store.create(&name(number), manifest).await? {
+        let own = store.get::<Manifest>(&name(number)).await?.filter(|found| found.writer == manifest.writer);
+        found = Some(own.ok_or(Error::Fenced)?);
+    }
+    if is_last(store, number).await? { Ok(found.filter(|found| found != manifest)) } else { Err(Error::Fenced) }
 }
 
 async fn last(store: &JobStore) -> Result<Option<(u64, Manifest)>, Error> {
@@ -173,6 +184,15 @@ mod tests {
         let mut current = Ledger::claim(store.clone(), 2).await.unwrap();
         assert!(matches!(Ledger::claim(store, 1).await, Err(Error::Fenced)));
         commit(&mut current, 1).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_commit_that_was_interrupted_is_not_taken_for_the_next() {
+        let store = store();
+        let mut ledger = Ledger::claim(store.clone(), 1).await.unwrap();
+        assert!(store.create(&name(2), &ledger.manifest).await.unwrap());
+        commit(&mut ledger, 7).await.unwrap();
+        assert_eq!(Ledger::peek(&store).await.unwrap().unwrap().checkpoints, 7);
     }
 
     #[tokio::test]

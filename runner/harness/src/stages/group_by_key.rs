@@ -223,6 +223,9 @@ impl GroupByKey {
 impl Stage for GroupByKey {
     async fn process(&mut self, batch: Batch, now: Now, output: &mut Output) -> Result<(), StageError> {
         let times = self.clock.times(now);
+        if self.grouping.is_behind(times) {
+            self.fire(now, output).await?;
+        }
         self.grouper.add(&mut self.grouping, &batch, times).await?.emit(LATE_PORT, output)?;
         self.grouper.merge(self.grouping.resident(), times).await?;
         while self.grouping.make_room().await? {

@@ -24,6 +24,7 @@ use super::{FIRING_BYTES, PartialCombine, aggregate, spread};
 use crate::BATCH_ROWS;
 use crate::repeat::assign_sliding_windows;
 use crate::rows::{assemble, project};
+use crate::timestamps::last_instant;
 
 /// Arrow's offsets have 31 bits.
 const MAX_PANE_BYTES: usize = 1 << 30;
@@ -51,7 +52,7 @@ impl PartialStream {
     }
 
     fn is_expired(&self, last_instant: i64, now: Now) -> bool {
-        last_instant.saturating_add(self.strategy.allowed_lateness) < now.watermark.0
+        Timestamp(last_instant).expiry(self.strategy.allowed_lateness) < now.watermark
     }
 
     fn keep_late(&self, late: Batch, output: &mut Output) -> Result<(), StageError> {
@@ -133,7 +134,7 @@ fn first_end(windows: &Windows) -> i64 {
     match windows {
         Windows::Global => Timestamp::END_OF_GLOBAL_WINDOW.0,
         Windows::Pending { window_fn, timestamps } => first_end_at(*window_fn, earliest(timestamps)),
-        Windows::Assigned { ends, .. } => last_instant(earliest(ends)),
+        Windows::Assigned { ends, .. } => last_instant(earliest(ends)).0,
     }
 }
 
@@ -141,17 +142,13 @@ fn first_end_of(windows: &Windows, row: usize) -> i64 {
     match windows {
         Windows::Global => Timestamp::END_OF_GLOBAL_WINDOW.0,
         Windows::Pending { window_fn, timestamps } => first_end_at(*window_fn, timestamps.value(row)),
-        Windows::Assigned { ends, .. } => last_instant(ends.value(row)),
+        Windows::Assigned { ends, .. } => last_instant(ends.value(row)).0,
     }
 }
 
 /// An instant between two sliding windows is in none, and then stands for itself.
 fn first_end_at(window_fn: WindowFn, timestamp: i64) -> i64 {
-    window_fn.assign(timestamp).last().map_or(timestamp, |window| last_instant(window.end))
-}
-
-fn last_instant(end: i64) -> i64 {
-    Timestamp::END_OF_GLOBAL_WINDOW.0.min(end - 1)
+    window_fn.assign(timestamp).last().map_or(timestamp, |window| last_instant(window.end).0)
 }
 
 fn counts_elements(trigger: &Trigger) -> bool {
@@ -305,6 +302,9 @@ impl Stage for FinalStream {
     async fn process(&mut self, batch: Batch, now: Now, output: &mut Output) -> Result<(), StageError> {
         let now = Times::on_the_wall_clock(now.watermark);
         for part in spread(&batch, self.result.window_fn) {
+            if self.grouping.is_behind(now) {
+                self.fire(now, output).await?;
+            }
             self.add(&part?, now).await?;
             while self.grouping.make_room().await? {
                 self.fire(now, output).await?;

@@ -19,14 +19,14 @@ use serde::{Deserialize, Serialize};
 use weirline_files::{Format, StagedFile, WriteSpec, Writer, release, rolled_name, sweep};
 use weirline_model::{
     Batch, Environment, Gauge, IntervalWindow, KeyGroup, Now, Output, Snapshot, Stage, StageError, State, Timestamp,
-    Trigger,
 };
 use weirline_plan::{Graph, Port, Transform};
 
-use self::waiting::{Waiting, last_instant};
+use self::waiting::Waiting;
 use crate::patience::{Blocked, Task};
 use crate::rows::project;
 use crate::sink::{CONCURRENT_CLOSES, FIRING_BYTES, MAX_OPEN_FILES};
+use crate::timestamps::last_instant;
 use crate::values::{file_error, load, parse, store};
 
 /// How much is taken from one key group at a time. Small windows are written in rounds, between which a barrier can pass.
@@ -99,12 +99,7 @@ pub(crate) fn has_early_panes(graph: &Graph, port: Port) -> bool {
             Transform::Combine(combine) => combine.strategy.as_ref(),
             _ => step.outputs.iter().find_map(|output| Some(&output.encoding.as_ref()?.strategy)),
         };
-        let fires_early = strategy.is_some_and(|strategy| {
-            !matches!(
-                strategy.trigger,
-                Trigger::Default | Trigger::Never | Trigger::AfterEndOfWindow { early: None, .. }
-            )
-        });
+        let fires_early = strategy.is_some_and(|strategy| strategy.trigger.fires_early());
         early.push(fires_early || step.inputs.iter().any(|input| early[input.step]));
     }
     early[port.step]
@@ -251,10 +246,13 @@ fn has_ended(now: Now) -> bool {
 
 #[async_trait(?Send)]
 impl Stage for Roll {
-    async fn process(&mut self, batch: Batch, now: Now, _: &mut Output) -> Result<(), StageError> {
+    async fn process(&mut self, batch: Batch, now: Now, output: &mut Output) -> Result<(), StageError> {
         self.restore()?;
         self.needs = now.next_commit();
-        // Publishing that falls behind slows the input.
+        // Writing or publishing that falls behind slows the input.
+        if self.waiting.hold() < now.watermark {
+            self.fire(now.watermark, output).await?;
+        }
         self.finish_publishing(|publishing| publishing.began + 1 < now.epoch).await?;
         let Some(groups) = &batch.key_groups else { return self.write(None, &batch).await };
         let windows = (0..batch.len() as u32).into_group_map_by(|row| batch.windows.interval(*row as usize));

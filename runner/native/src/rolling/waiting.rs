@@ -6,6 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use weirline_model::{Batch, IntervalWindow, KeyGroup, StageError, Table, Timestamp, ipc};
 
+use crate::timestamps::last_instant;
+
 pub(super) struct Waiting {
     /// For each key group that has rows, no window of theirs ends before this.
     ends: BTreeMap<KeyGroup, i64>,
@@ -93,10 +95,6 @@ impl Waiting {
         next.into_iter().for_each(|next| self.note(group, next.end));
         Ok(Some(due))
     }
-}
-
-pub(super) fn last_instant(end: i64) -> Timestamp {
-    Timestamp(end.saturating_sub(1)).min(Timestamp::END_OF_GLOBAL_WINDOW)
 }
 
 fn ordered(time: i64) -> [u8; 8] {
