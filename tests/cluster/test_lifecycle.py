@@ -125,7 +125,7 @@ def test_a_run_that_is_replaced_or_deleted_is_cleaned_up_after(ns, s3, long_job)
     ns.apply(long_job.resource)
     wait_until(lambda: is_under_way("again/.weirline-"), "the second run's staged files")
     ns.kubectl("delete", "pj", "job")
-    wait_until(lambda: not [key for key in s3.keys() if "/.weirline-" in key or "/runs/" in key], "the clean-up")
+    wait_until(lambda: not [key for key in s3.keys("") if "/.weirline-" in key or "/runs/" in key], "the clean-up")
 
 
 def test_deleting_the_namespace_of_a_running_job_ends(ns, long_job):

@@ -9,9 +9,10 @@ from datetime import UTC, datetime
 import pyarrow.parquet
 import pytest
 import yaml
+from confluent_kafka import Producer
 
 from helpers import EXAMPLES, bag, chain, step, wait_until
-from kafka import JARS, PASSWORD, USER, Kafka
+from kafka import JARS, PASSWORD, SECONDS, USER, Kafka
 from kube import conditions, job, true_conditions
 
 ORDERS = "kafka-to-parquet"
@@ -63,6 +64,13 @@ class Shops:
         self.minute, self.bad, self.cents = 0, [], defaultdict(list)
         broker.topic(PARTITIONS, "orders")
         broker.topic(1, "orders-dead-letters")
+        # A new one takes most of a second to get its ID.
+        self.producer = Producer(broker.client({"enable.idempotence": True}))
+
+    def send(self, values, partition=0):
+        for value in values:
+            self.producer.produce("orders", value, partition=partition)
+        assert self.producer.flush(SECONDS) == 0
 
     def trade(self):
         """Closes the minute before, and leaves this one open, so that there is always state to lose."""
@@ -73,7 +81,7 @@ class Shops:
                 orders.append(json.dumps({"shop": shop, "cents": cents, "time": moment(self.minute * 60 + second)}))
                 self.cents[self.minute, shop].append(cents)
             self.bad.append(f"not an order {self.minute} {partition}")
-            self.broker.produce("orders", [self.bad[-1], *orders], partition=partition)
+            self.send([self.bad[-1], *orders], partition)
         self.minute += 1
 
     def published(self):
@@ -113,7 +121,7 @@ def test_kafka_to_parquet_stays_exact_whatever_happens_to_the_job(ns, operator, 
     shops = Shops(broker, s3, tmp_path)
     shops.trade()
     shops.trade()
-    broker.produce("orders", ['{"shop": "undated"}'])
+    shops.send(['{"shop": "undated"}'])
     shops.bad.append({"shop": "undated", "cents": None, "time": None})
     shops.check()
     assert "failedStep" not in wait_for_reason(ns, ORDERS, "Running")
@@ -129,7 +137,7 @@ def test_kafka_to_parquet_stays_exact_whatever_happens_to_the_job(ns, operator, 
         shops.trade()
         shops.check()
 
-    broker.produce("orders", [json.dumps({"shop": "tardy", "cents": 1, "time": moment(5)})])
+    shops.send([json.dumps({"shop": "tardy", "cents": 1, "time": moment(5)})])
     late = status_when(ns, ORDERS, lambda status: "late" in status, "a late record")["late"]
     [key] = wait_until(lambda: s3.keys(late["url"].removeprefix(f"{s3.url}/") + "/SumByShop/part"), "the late file")
     assert (late["records"], json.loads(s3.download(key, tmp_path).read_text())["element"]["shop"]) == (1, "tardy")
@@ -169,6 +177,7 @@ def test_kafka_to_parquet_stays_exact_whatever_happens_to_the_job(ns, operator, 
 def test_sessions_in_python(ns, broker, python_images):
     broker.start()
     clicks, sessions = broker.topic(), broker.topic()
+    producer = Producer(broker.client({"enable.idempotence": True}))
     # The gap is 600 s. The last click only ends the others' sessions.
     for user, page, second in [
         ("ada", "/", 100),
@@ -179,7 +188,8 @@ def test_sessions_in_python(ns, broker, python_images):
         ("alan", "/locks", 1200),
         ("grace", "/", 9000),
     ]:
-        broker.produce(clicks, [page], key=user, timestamp=second * 1000)
+        producer.produce(clicks, page, key=user, timestamp=second * 1000)
+    assert producer.flush(SECONDS) == 0
     ns.apply(example("sessions-python", servers=broker.servers, clicks=clicks, sessions=sessions))
 
     def ended():
