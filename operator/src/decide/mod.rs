@@ -123,7 +123,7 @@ fn follow_run(
     }
     status.graph_image = status.graph_image.take().or_else(|| workers.graph_image());
     let ending = workers.ending();
-    let report = if let Some(Ending::Report(last)) = &ending { Some(last) } else { polled };
+    let report = if let Some(Ending::Report(last)) = &ending { Some(&**last) } else { polled };
     // A runner that is starting has not restored its counts yet.
     if let Some(report @ Report { records, is_portable, checkpoints, restarts, .. }) =
         report.filter(|r| r.state != JobState::Starting)

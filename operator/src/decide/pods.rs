@@ -27,7 +27,7 @@ pub struct Workers<'a> {
 }
 
 pub enum Ending {
-    Report(Report),
+    Report(Box<Report>),
     Failure(Verdict),
 }
 
@@ -81,7 +81,7 @@ impl<'a> Workers<'a> {
         let last_words = message(container(pod, WORKER).and_then(terminated).filter(|exit| exit.exit_code == 0)?)?;
         match serde_json::from_str::<Report>(last_words) {
             Ok(Report { state: JobState::Starting | JobState::Running, .. }) => None,
-            Ok(report) => Some(Ending::Report(report)),
+            Ok(report) => Some(Ending::Report(report.into())),
             // Kubernetes cuts a long message short. Running the job again would only end the same way.
             Err(_) => {
                 failure("OutcomeUnreadable", &format!("Worker 0 ended with a report that is cut off: {last_words}"))
