@@ -2,6 +2,7 @@
 //!
 //! A cell is one window of one key. Its name is its key group, its window and its key, the last two as Beam encodes them.
 //! Each timer holds the watermark until it has fired. A cell without timers wakes when its window expires, to be deleted.
+//! In a stream, processing-time timers lapse when their window expires.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
@@ -61,9 +62,12 @@ impl Cell {
     }
 
     /// Only one, since it may set or clear the others. At the end of the input every timer is due: a batch job does not
-    /// wait for the clock. A window's expiration comes after the user's own timers.
-    pub fn take_due_timer(&mut self, now: Times) -> Option<(TimerId, TimerSetting)> {
+    /// wait for the clock. A window's expiration comes after the user's own timers. `lapse` is [`Cells::lapse`].
+    pub fn take_due_timer(&mut self, now: Times, lapse: Timestamp) -> Option<(TimerId, TimerSetting)> {
         let is_end = now.watermark == Timestamp::MAX;
+        if lapse < now.watermark && !is_end {
+            self.timers.retain(|id, _| id.domain != TimeDomain::Processing);
+        }
         let turn = |id: &TimerId, at: Timestamp| match id.domain {
             TimeDomain::Processing if at <= now.processing => Some(0),
             TimeDomain::Event => (at < now.watermark || is_end).then_some(1),
@@ -82,13 +86,13 @@ impl Cell {
         !self.timers.is_empty()
     }
 
-    fn wakes(&self, expiry: Timestamp) -> Wakes {
+    fn wakes(&self, expiry: Timestamp, lapse: Timestamp) -> Wakes {
         let of_timer = |(id, set): (&TimerId, &TimerSetting)| {
             // The end of time stands for never, and the stages downstream would take such a hold for the input's end.
             let (at, hold) = (set.fire_at.min(Timestamp(Timestamp::MAX.0 - 1)), set.hold);
             let wakes = Wakes { hold: hold.min(Timestamp::END_OF_GLOBAL_WINDOW), ..Wakes::NEVER };
             match id.domain {
-                TimeDomain::Processing => Wakes { processing: at, ..wakes },
+                TimeDomain::Processing => Wakes { processing: at, event: lapse, ..wakes },
                 TimeDomain::Event | TimeDomain::WindowExpiration => Wakes { event: at, ..wakes },
             }
         };
@@ -103,6 +107,7 @@ impl Cell {
 pub(crate) struct Cells {
     window: WindowCoder,
     allowed_lateness: i64,
+    is_bounded: bool,
     cells: HashMap<Name, Cell>,
     /// By event time, by processing time, and by hold.
     agenda: [BTreeSet<(Timestamp, Name)>; 3],
@@ -111,8 +116,15 @@ pub(crate) struct Cells {
 }
 
 impl Cells {
-    pub fn new(window: WindowCoder, allowed_lateness: i64) -> Self {
-        Self { window, allowed_lateness, cells: HashMap::new(), agenda: Default::default(), most_bytes: 0 }
+    pub fn new(window: WindowCoder, allowed_lateness: i64, is_bounded: bool) -> Self {
+        Self { window, allowed_lateness, is_bounded, cells: HashMap::new(), agenda: Default::default(), most_bytes: 0 }
+    }
+
+    /// Past this watermark the window's processing-time timers are dropped, or one that sets itself again would keep it
+    /// for ever. Those of bounded input and of the global window wait for the end, whatever the watermark does before.
+    pub fn lapse(&self, window: &Window) -> Timestamp {
+        let expiry = window.expiry(self.allowed_lateness);
+        if self.is_bounded || expiry == Timestamp::END_OF_GLOBAL_WINDOW { Timestamp::MAX } else { expiry }
     }
 
     pub fn get(&self, name: &[u8]) -> Option<&Cell> {
@@ -142,9 +154,10 @@ impl Cells {
 
     /// Brings the agenda up to date, and forgets a cell that has nothing.
     pub fn schedule(&mut self, name: &Name) -> Result<(), StageError> {
+        let window = key_and_window(name, self.window)?.1;
+        let (expiry, lapse) = (window.expiry(self.allowed_lateness), self.lapse(&window));
         let Some(cell) = self.cells.get_mut(name) else { return Ok(()) };
-        let expiry = key_and_window(name, self.window)?.1.expiry(self.allowed_lateness);
-        let new = (cell.has_timers() || !cell.state.is_empty()).then(|| cell.wakes(expiry));
+        let new = (cell.has_timers() || !cell.state.is_empty()).then(|| cell.wakes(expiry, lapse));
         let old = std::mem::replace(&mut cell.wakes, new);
         let times = |wakes: Option<Wakes>| wakes.map_or([Timestamp::MAX; 3], |it| [it.event, it.processing, it.hold]);
         for ((queue, old), new) in self.agenda.iter_mut().zip(times(old)).zip(times(new)) {
@@ -199,7 +212,7 @@ impl Resident for Cells {
     }
 
     fn clear(&mut self) {
-        *self = Self::new(self.window, self.allowed_lateness);
+        *self = Self::new(self.window, self.allowed_lateness, self.is_bounded);
     }
 }
 
@@ -212,7 +225,11 @@ mod tests {
     const WINDOW: Window = Window::Interval(IntervalWindow { start: 0, end: 100 });
 
     fn set(cells: &mut Cells, key: u8, tag: &str, at: Option<i64>) {
-        let id = TimerId { family: "family".into(), tag: tag.into(), domain: TimeDomain::Event };
+        set_in(TimeDomain::Event, cells, key, tag, at);
+    }
+
+    fn set_in(domain: TimeDomain, cells: &mut Cells, key: u8, tag: &str, at: Option<i64>) {
+        let id = TimerId { family: "family".into(), tag: tag.into(), domain };
         let setting = at.map(Timestamp).map(|at| TimerSetting { fire_at: at, hold: at, pane: PaneInfo::NO_FIRING });
         let name = name(&[key], &WINDOW).into();
         cells.set_timer(&name, id, setting);
@@ -222,17 +239,38 @@ mod tests {
     fn fire(cells: &mut Cells, watermark: i64) -> Vec<String> {
         let now = Times { watermark: Timestamp(watermark), processing: Timestamp(0) };
         let due = Vec::from_iter(cells.due(now).cloned());
+        let lapse = cells.lapse(&WINDOW);
         let take = |name: Name| {
-            let (id, _) = cells.open(&name).take_due_timer(now).unwrap();
+            let timer = cells.open(&name).take_due_timer(now, lapse);
             cells.schedule(&name).unwrap();
-            id.tag
+            timer.map(|(id, _)| id.tag)
         };
-        due.into_iter().map(take).collect()
+        due.into_iter().filter_map(take).collect()
+    }
+
+    #[test]
+    fn processing_time_timers_of_a_stream_lapse_with_their_window() {
+        let mut cells = Cells::new(WindowCoder::Interval, 10, false);
+        set_in(TimeDomain::Processing, &mut cells, 1, "again", Some(0));
+        assert_eq!(fire(&mut cells, 109), ["again"]);
+        set_in(TimeDomain::Processing, &mut cells, 1, "again", Some(0));
+        set_in(TimeDomain::WindowExpiration, &mut cells, 1, "expiration", Some(109));
+        set_in(TimeDomain::Processing, &mut cells, 2, "not due", Some(50));
+        assert_eq!(fire(&mut cells, 110), ["expiration"]);
+        assert!(cells.hold() == Timestamp::MAX && cells.cells.is_empty());
+    }
+
+    #[test]
+    fn processing_time_timers_of_bounded_input_wait_for_its_end() {
+        let mut cells = Cells::new(WindowCoder::Interval, 0, true);
+        set_in(TimeDomain::Processing, &mut cells, 1, "t", Some(50));
+        assert!(fire(&mut cells, 200).is_empty());
+        assert_eq!(fire(&mut cells, Timestamp::MAX.0), ["t"]);
     }
 
     #[test]
     fn only_the_earliest_timer_of_a_key_is_due_and_only_once_the_watermark_is_past_it() {
-        let mut cells = Cells::new(WindowCoder::Interval, 0);
+        let mut cells = Cells::new(WindowCoder::Interval, 0, false);
         set(&mut cells, 1, "a later one", Some(7));
         set(&mut cells, 1, "first", Some(5));
         set(&mut cells, 2, "other", Some(9));
@@ -242,7 +280,7 @@ mod tests {
 
     #[test]
     fn setting_a_timer_again_or_clearing_it_lets_go_of_its_hold() {
-        let mut cells = Cells::new(WindowCoder::Interval, 0);
+        let mut cells = Cells::new(WindowCoder::Interval, 0, false);
         set(&mut cells, 1, "t", Some(5));
         set(&mut cells, 1, "t", Some(8));
         assert_eq!((cells.hold(), fire(&mut cells, 7)), (Timestamp(8), vec![]));

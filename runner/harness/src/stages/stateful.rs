@@ -56,7 +56,7 @@ impl Stateful {
             stage: Arc::clone(stage),
             input: Arc::clone(input),
             clock,
-            cells: Paged::new(Cells::new(input.window, input.strategy.allowed_lateness), state)?,
+            cells: Paged::new(Cells::new(input.window, input.strategy.allowed_lateness, input.bounded), state)?,
             changes: Vec::new(),
             touched: HashSet::new(),
             has_changed: false,
@@ -205,11 +205,11 @@ impl Stateful {
         }
         let ((cells, table, _), mut encoded) = (self.cells.split_for_writing(), vec![Vec::new(); families.len()]);
         for name in cells.due(now).unique().take(TIMERS_IN_A_BUNDLE).cloned().collect_vec() {
-            let cell = cells.open(&name);
-            if let Some((TimerId { family, tag, .. }, setting)) = cell.take_due_timer(now) {
+            let (key, window) = cells::key_and_window(&name, self.input.window)?;
+            let (lapse, cell) = (cells.lapse(&window), cells.open(&name));
+            if let Some((TimerId { family, tag, .. }, setting)) = cell.take_due_timer(now, lapse) {
                 let nth = families.iter().position(|known| known.id == family);
                 let nth = nth.ok_or_else(|| StageError::damaged(format!("it has no timer `{family}`")))?;
-                let (key, window) = cells::key_and_window(&name, self.input.window)?;
                 Timer { key: key.into(), tag, windows: [window].into(), setting: Some(setting) }
                     .encode(&mut encoded[nth]);
             } else if !cell.has_timers() {
