@@ -27,6 +27,8 @@ const PULSE_INTERVAL: Duration = Duration::from_millis(50);
 const PATIENCE: Duration = Duration::from_secs(15);
 /// A stream that fails on one record may first commit a checkpoint, so only a later one shows that it has recovered.
 const PROBATION: Duration = Duration::from_secs(5);
+/// The least time between two log lines about one stall, whose message may keep changing.
+const STALL_LOG_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct Run<'a> {
     pub config: &'a Config,
@@ -51,7 +53,7 @@ impl Run<'_> {
         let (restored, threads) =
             (self.ledger.job().checkpoint.without_state(), self.config.workers * self.config.threads);
         let (mut pulses, mut next_look) = (Pulses::new(threads), None);
-        let mut watermarks = BTreeMap::new();
+        let (mut watermarks, mut logged) = (BTreeMap::new(), (String::new(), Instant::now()));
         let mut barrier: Option<Barrier> = None;
         let (mut epoch, mut finished) = (0, false);
         // A TestStream's events have no position that could be stored, so such a job starts over instead.
@@ -75,7 +77,7 @@ impl Run<'_> {
             if next_look.take_if(|at| *at <= now).is_some() || now >= due {
                 self.pass_on_watermarks(&pulses, &mut watermarks);
                 let is_overdue = barrier.as_ref().is_some_and(|barrier| now >= barrier.began + PATIENCE);
-                self.report_pulses(&pulses, &restored, is_overdue);
+                self.report_pulses(&pulses, &restored, is_overdue, &mut logged);
                 if now >= due {
                     due = now + NEVER;
                 }
@@ -180,12 +182,15 @@ impl Run<'_> {
         }
     }
 
-    fn report_pulses(&self, pulses: &Pulses, restored: &Checkpoint, is_overdue: bool) {
+    /// `logged` is the last stall message in the log, and its time.
+    fn report_pulses(&self, pulses: &Pulses, restored: &Checkpoint, is_overdue: bool, logged: &mut (String, Instant)) {
         let overdue = (is_overdue && self.is_streaming()).then(|| overdue(pulses.in_the_way()));
         let retrying = pulses.stall().or(overdue).or_else(|| self.streak.repeated().filter(|_| self.is_streaming()));
         let cause = |failure: &Failure| (failure.reason, failure.step.clone());
+        let is_news = |failure: &Failure| failure.message != logged.0 && logged.1.elapsed() >= STALL_LOG_INTERVAL;
         match (self.report.borrow().retrying.as_ref().map(cause), &retrying) {
-            (before, Some(failure)) if before != Some(cause(failure)) => {
+            (before, Some(failure)) if before != Some(cause(failure)) || is_news(failure) => {
+                *logged = (failure.message.clone(), Instant::now());
                 tracing::warn!("stalled: {}", Fault { failure: failure.clone(), transient: true });
             }
             (Some(_), None) => tracing::warn!("no longer stalled"),
