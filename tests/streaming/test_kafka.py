@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import threading
+import time
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -34,8 +35,8 @@ class Run:
         except TimeoutError as error:
             raise TimeoutError(f"{error}\n{self.log.read_text()}") from None
 
-    def says(self, text):
-        self.wait(lambda: text in self.log.read_text(), repr(text))
+    def says(self, text, since=0):
+        self.wait(lambda: text in self.log.read_text()[since:], repr(text))
 
     def signal(self, number):
         with suppress(psutil.NoSuchProcess):
@@ -173,6 +174,30 @@ def test_windows_wait_for_a_slow_partition_and_not_for_an_idle_one(kafka, runnin
         assert bag(map(json.loads, output(run, kafka, sink, 10))) == bag(sums)
 
 
+def test_neither_a_partition_of_filtered_rows_nor_a_row_from_the_future_keeps_windows_from_closing(kafka, running):
+    source, sink = kafka.topic(2), kafka.topic()
+    event, future = '{{"ts": {}, "n": {}}}'.format, int(time.time() * 1000)
+    kafka.produce(source, [event(1, 1), event(1, 2), event(future, 4)], partition=0)
+    pipeline = chain(
+        read(kafka, source, format="JSON", schema=SCHEMA, idle_timeout="100ms"),
+        step("Filter", keep="n > 0", language="python"),
+        step("AssignTimestamps", timestamp="ts", max_out_of_order="0s"),
+        window(type="fixed", size="1s"),
+        step("Combine", group_by="ts", combine={"n": "sum"}),
+        write(kafka, sink, format="JSON"),
+    )
+
+    def sums(count, feed, partition):
+        kafka.produce(source, [feed], partition=partition)
+        return [json.loads(row) for row in found] if len(found := kafka.values(sink)) >= count else None
+
+    with running(pipeline) as run:
+        assert run.wait(lambda: sums(1, event(1, 0), 1), "a window") == [{"ts": 1, "n": 3}]
+        soon = int(time.time()) + 1
+        kafka.produce(source, [event(soon, 8)], partition=0)
+        assert run.wait(lambda: sums(2, event(future, 4), 0), "another window")[1:] == [{"ts": soon, "n": 8}]
+
+
 def test_sasl_and_mutual_tls_take_secrets_from_files_and_variables(kafka, running, tmp_path):
     source, middle, sink = (kafka.topic() for _ in range(3))
     kafka.produce(source, ["hello"])
@@ -251,6 +276,20 @@ def test_records_that_are_gone_stall_the_job_until_the_user_accepts_it(kafka, ru
         assert len(kafka.values(sink)) == 6
 
 
+def test_a_new_job_whose_group_offset_is_deleted_starts_at_the_first_record_left(kafka, running):
+    source, sink, group = kafka.topic(), kafka.topic(), {"group.id": "behind"}
+    kafka.produce(source, numbers(9))
+    consumer = Consumer(kafka.client(group))
+    consumer.commit(offsets=[TopicPartition(source, 0, 3)], asynchronous=False)
+    consumer.close()
+    kafka.delete_records(source, 0, before=6)
+    with running(
+        chain(read(kafka, source, consumer_config=group), write(kafka, sink, delivery="at_least_once"))
+    ) as run:
+        assert output(run, kafka, sink, 3)[:3] == numbers(6, 9)
+        run.says("no longer has offset 3")
+
+
 def test_an_old_copy_of_the_state_is_refused_because_its_output_would_be_taken_for_published(kafka, running, tmp_path):
     source, sink = kafka.topic(), kafka.topic()
     pipeline = chain(read(kafka, source), write(kafka, sink))
@@ -272,6 +311,8 @@ def test_a_batch_job_publishes_all_its_rows_in_order_before_it_ends(kafka, weirl
     write_rows(weirline.cwd / "in", ({"payload": str(n)} for n in range(20_000)))
     writes = write(kafka, exact, "Exact", "Read"), write(kafka, fast, "Fast", "Read", delivery="at_least_once")
     weirline.run(composite(step("ReadFromJson", "Read", path="in"), *writes), "--workers", 1)
+    # The broker writes a transaction's markers after it has answered the commit.
+    wait_until(lambda: len(kafka.values(exact)) >= 20_000, "the last transaction")
     assert kafka.values(exact) == kafka.values(fast) == numbers(20_000)
 
 
@@ -316,13 +357,14 @@ def test_nothing_is_lost_or_doubled_through_kills_rescales_a_stale_run_and_an_ou
                 stale.signal(signal.SIGCONT)
                 assert stale.process.wait(120) != 0
                 progress(run)
+                before = len(run.log.read_text())
                 kafka.kill()
                 try:
-                    run.says("Connection refused")
+                    run.says(f" at {kafka.servers}: ", before)
                 finally:
                     kafka.start()
                 progress(run)
-                run.says("no longer stalled")
+                run.says("no longer stalled", before)
     with running(pipeline, 3) as run:
         found = [int(value) for value in output(run, kafka, sink, len(sent))]
     assert sorted(found) == sent

@@ -65,7 +65,7 @@ impl ElementWise {
             Transform::AssignTimestamps { max_out_of_order, .. } => {
                 let timestamps: Int64Array = values[0].as_primitive().clone();
                 if let (Some(origin), Some(lag), Some(latest)) = (&batch.origin, max_out_of_order, max(&timestamps)) {
-                    origin.advance(Timestamp(latest - lag));
+                    origin.advance(Timestamp(latest), *lag);
                 }
                 output.emit(0, Batch { timestamps: Some(timestamps), ..passed()? });
             }

@@ -7,6 +7,7 @@
 mod watcher;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, mpsc};
 use std::task::Waker;
@@ -41,7 +42,7 @@ pub struct Position {
 pub enum Start {
     /// At the start of the partition.
     Beginning,
-    /// At the consumer group's offset, or else at the start or the end.
+    /// At the consumer group's offset, or if it has none at the start or the end.
     Group { earliest: bool },
     /// At the first record from this time on.
     Time(i64),
@@ -129,16 +130,33 @@ pub struct Cursor {
     is_replaced: bool,
     /// The end of the partition, at the last look.
     end: i64,
-    /// Whether the last thing fetched was the end of the partition.
+    /// Whether the last thing fetched was the end of the partition, and that has not moved since.
     saw_end: bool,
-    /// The first and last of the looks in a row at which the broker had nothing more.
-    empty: Option<(Instant, Instant)>,
+    /// Whether a record has been read since the last look.
+    has_read: bool,
+    /// When the queue was made.
+    fetching_since: Instant,
+    /// The last look, if it found the cursor caught up.
+    caught_up_at: Option<Instant>,
+    /// The first of the looks in a row at which the broker had records and none had come.
+    starved_since: Option<Instant>,
 }
 
 impl Cursor {
     fn new(position: Position) -> Self {
-        let (has_data, end) = (Arc::default(), position.next);
-        Self { position, queue: None, has_data, error: None, is_replaced: false, end, saw_end: false, empty: None }
+        Self {
+            position,
+            queue: None,
+            has_data: Arc::default(),
+            error: None,
+            is_replaced: false,
+            end: position.next,
+            saw_end: false,
+            has_read: false,
+            fetching_since: Instant::now(),
+            caught_up_at: None,
+            starved_since: None,
+        }
     }
 
     pub fn has_data(&self) -> bool {
@@ -147,12 +165,12 @@ impl Cursor {
 
     /// Counts offsets, so also transaction markers and records that were compacted away.
     pub fn backlog(&self) -> u64 {
-        if self.empty.is_some() { 0 } else { (self.end - self.position.next).max(0) as u64 }
+        if self.saw_end { 0 } else { (self.end - self.position.next).max(0) as u64 }
     }
 
-    /// For how long the broker has confirmed that there is nothing to read.
-    pub fn empty_for(&self) -> Option<Duration> {
-        self.empty.map(|(first, last)| last - first)
+    /// From when fetching began to the last look, if that found the cursor caught up.
+    pub fn caught_up(&self) -> Option<Range<Instant>> {
+        self.caught_up_at.map(|at| self.fetching_since..at)
     }
 
     /// Gives `take` the records that have been fetched, for as long as it returns true.
@@ -173,7 +191,7 @@ impl Cursor {
                         continue;
                     }
                     self.position = Position { next: offset + 1, last: Some((offset, timestamp)) };
-                    (self.saw_end, self.empty) = (false, None);
+                    (self.saw_end, self.has_read) = (false, true);
                     if !take(&message) {
                         self.has_data.store(true, Ordering::Release);
                         break;
@@ -215,6 +233,7 @@ impl Message<'_> {
         }
     }
 
+    /// rdkafka panics at a key that is not UTF-8, and has no safe way to get at its bytes.
     pub fn headers(&self) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
         self.0.headers().into_iter().flat_map(Headers::iter).map(|header| (header.key, header.value))
     }

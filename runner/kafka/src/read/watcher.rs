@@ -3,7 +3,7 @@
 //! It has one way to recover from anything: it checks every position against the log, and fetches from there with a new
 //! client, which also reads the secrets again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -20,6 +20,8 @@ use crate::Problem;
 use crate::client::{self, Consumer, SKIP_VARIABLE, TIMEOUT, explain, lock};
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// How long a partition that has records may go without getting any.
+const FETCH_PATIENCE: Duration = Duration::from_secs(30);
 /// What a reader's partitions may have fetched ahead, together.
 const PREFETCH_BYTES: usize = 16 << 20;
 const PREFETCH_RECORDS: usize = 100_000;
@@ -32,13 +34,13 @@ pub(super) struct Watcher {
     /// Apart from the fetcher, whose connections are taken up by long polls.
     asker: Option<Arc<Consumer>>,
     fetcher: Option<Arc<Consumer>>,
-    /// Whether a look has failed since the fetcher was made.
-    was_cut_off: bool,
 }
 
 /// What the broker said.
 struct Look {
     at: Instant,
+    /// The partitions that were being read when the look began. Their positions may be past what it saw.
+    moving: BTreeSet<Partition>,
     logs: BTreeMap<Partition, Range<i64>>,
     /// Of the partitions that have no cursor yet.
     starts: Offsets,
@@ -48,22 +50,20 @@ struct Look {
 
 impl Watcher {
     pub fn new(subscription: Subscription, shared: Arc<Shared>) -> Self {
-        Self { subscription, shared, asker: None, fetcher: None, was_cut_off: false }
+        Self { subscription, shared, asker: None, fetcher: None }
     }
 
     pub fn run(mut self, commits: &Receiver<Vec<(Partition, i64)>>) {
         loop {
             let problem = self.look().and_then(|look| self.follow(&look)).unwrap_or_else(|cause| {
-                self.was_cut_off = true;
-                self.asker.take().into_iter().for_each(client::discard);
+                for cursor in lock(&self.shared.view).cursors.values_mut() {
+                    cursor.halt();
+                    cursor.starved_since = None;
+                }
+                self.asker.take().into_iter().chain(self.fetcher.take()).for_each(client::discard);
                 Some(self.blocked(&cause))
             });
-            let mut view = lock(&self.shared.view);
-            if self.was_cut_off {
-                view.cursors.values_mut().for_each(|cursor| cursor.empty = None);
-            }
-            view.problem = problem;
-            drop(view);
+            lock(&self.shared.view).problem = problem;
             self.shared.has_news.store(true, Ordering::Release);
             self.shared.waker.get().into_iter().for_each(Waker::wake_by_ref);
 
@@ -108,41 +108,34 @@ impl Watcher {
             listed += count;
             missing.extend((count == 0).then(|| name.clone()));
         }
+        let view = lock(&self.shared.view);
+        let moving = view.cursors.iter().filter(|(_, cursor)| cursor.queue.is_some());
+        let moving = moving.map(|(partition, _)| partition.clone()).collect();
+        let new = own.iter().filter(|(_, partition)| !view.cursors.contains_key(partition));
+        let new =
+            new.map(|(start, partition)| (if view.listed.is_some() { Start::Beginning } else { *start }, partition));
+        let new = Vec::from_iter(new);
+        drop(view);
+        // Before the logs, so that these cannot be past their ends only because the logs have grown.
+        let found = find_starts(asker, &new, settings.get("group.id").is_some())?;
+
         let ask = |offset| offsets_at(asker, own.iter().map(|(_, partition)| (partition, offset)));
         let (firsts, ends) = (ask(Offset::Beginning)?, ask(Offset::End)?);
         let log = |partition: &Partition| Some((partition.clone(), *firsts.get(partition)?..*ends.get(partition)?));
         let logs: Option<BTreeMap<_, _>> = own.iter().map(|(_, partition)| log(partition)).collect();
         let logs = logs.ok_or("a partition has no leader")?;
 
-        let view = lock(&self.shared.view);
-        own.retain(|(_, partition)| !view.cursors.contains_key(partition));
-        if view.listed.is_some() {
-            own.iter_mut().for_each(|(start, _)| *start = Start::Beginning);
+        let mut starts = Offsets::new();
+        for (start, partition) in new {
+            let found = found.get(partition).copied();
+            let next = first_offset(start, found, &logs[partition]);
+            if let Some(found) = found.filter(|found| *found != next) {
+                let Partition { topic, number } = partition;
+                tracing::warn!("partition {number} of `{topic}` no longer has offset {found}; starting at {next}");
+            }
+            starts.insert(partition.clone(), next);
         }
-        drop(view);
-        let starts = self.starts(&own, &logs)?;
-        Ok(Look { at, logs, starts, listed, missing })
-    }
-
-    fn starts(&self, new: &[(Start, Partition)], logs: &BTreeMap<Partition, Range<i64>>) -> Result<Offsets, String> {
-        let Some(asker) = &self.asker else { return Ok(Offsets::new()) };
-        let timed = new.iter().filter_map(|(start, partition)| match start {
-            Start::Time(time) => Some((partition, Offset::Offset((*time).max(0)))),
-            _ => None,
-        });
-        let mut found = offsets_at(asker, timed)?;
-        let grouped: Vec<_> = new.iter().filter(|(start, _)| matches!(start, Start::Group { .. })).collect();
-        if self.subscription.settings.get("group.id").is_some() && !grouped.is_empty() {
-            let asked = list(grouped.iter().map(|(_, partition)| (partition, Offset::Invalid)));
-            let committed = asked.and_then(|asked| offsets(&asker.committed_offsets(asked, TIMEOUT)?));
-            found.extend(committed.map_err(|error| format!("the group's offsets: {}", explain(asker, error)))?);
-        }
-        let start = |(start, partition): &(Start, Partition)| {
-            let is_earliest = matches!(start, Start::Beginning | Start::Group { earliest: true });
-            let fallback = if is_earliest { logs[partition].start } else { logs[partition].end };
-            (partition.clone(), found.get(partition).copied().unwrap_or(fallback))
-        };
-        Ok(new.iter().map(start).collect())
+        Ok(Look { at, moving, logs, starts, listed, missing })
     }
 
     /// Brings the cursors up to date, and fetches for all that can be read.
@@ -158,16 +151,15 @@ impl Watcher {
         let (mut problem, mut lost, mut readable) = (missing.map(|cause| self.blocked(&cause)), None, Vec::new());
         view.cursors.retain(|partition, cursor| {
             let log = look.logs.get(partition);
-            if self.was_cut_off || log.is_none() {
-                cursor.queue = None;
-            }
             if let Some(log) = log.filter(|_| cursor.queue.is_some()) {
                 cursor.observe(passed.as_ref().and_then(|passed| passed.get(partition).copied()), log.end, look.at);
-                readable.push(partition.clone());
-                return true;
+                if !cursor.is_starved(look.at) || look.at - cursor.fetching_since < FETCH_PATIENCE {
+                    readable.push(partition.clone());
+                    return true;
+                }
             }
-            cursor.empty = None;
-            if look.missing.iter().any(|topic| **topic == *partition.topic) {
+            cursor.halt();
+            if look.moving.contains(partition) || look.missing.iter().any(|topic| **topic == *partition.topic) {
                 return true;
             }
             let error = cursor.error.take();
@@ -196,8 +188,11 @@ impl Watcher {
         if readable.iter().any(|partition| view.cursors[partition].queue.is_none()) {
             self.fetch(&mut view, &readable, look)?;
         }
-        self.was_cut_off = false;
-        Ok(lost.or(problem))
+        let starved = view.cursors.iter().find(|(_, cursor)| cursor.is_starved(look.at)).map(|(partition, _)| {
+            let Partition { topic, number } = partition;
+            self.blocked(&format!("partition {number} of `{topic}` has records, but none arrive; check its leader"))
+        });
+        Ok(lost.or(problem).or(starved))
     }
 
     fn fetch(&mut self, view: &mut View, partitions: &[Partition], look: &Look) -> Result<(), String> {
@@ -225,7 +220,7 @@ impl Watcher {
                     waker.get().into_iter().for_each(Waker::wake_by_ref);
                 }
             });
-            cursor.saw_end = false;
+            (cursor.saw_end, cursor.fetching_since) = (false, Instant::now());
             let Position { next, last } = cursor.position;
             let last = last.map(|(offset, _)| offset).filter(|offset| look.logs[partition].contains(offset));
             starts.push((partition, Offset::Offset(last.unwrap_or(next))));
@@ -238,10 +233,50 @@ impl Cursor {
     /// `passed` is how far the client has come, which unlike the last record's offset counts transaction markers.
     fn observe(&mut self, passed: Option<i64>, end: i64, at: Instant) {
         self.position.next = self.position.next.max(passed.unwrap_or(0));
+        let (next, has_read) = (self.position.next, std::mem::take(&mut self.has_read));
         // Compaction can leave nothing at all at the last offsets.
-        let is_empty = self.position.next >= end || self.saw_end && self.end == end && !self.has_data();
-        self.empty = is_empty.then(|| (self.empty.map_or(at, |(first, _)| first), at));
+        self.saw_end &= self.end == end;
+        let is_empty = next >= end || self.saw_end && !self.has_data();
+        // A busy partition may never be at its very end.
+        self.caught_up_at = (is_empty || has_read && next >= self.end).then_some(at);
+        self.starved_since = (!is_empty && !has_read && !self.has_data()).then(|| self.starved_since.unwrap_or(at));
         self.end = end;
+    }
+
+    fn is_starved(&self, at: Instant) -> bool {
+        self.starved_since.is_some_and(|since| at - since >= FETCH_PATIENCE)
+    }
+
+    /// Keeps the position still until a later look has checked it.
+    fn halt(&mut self) {
+        (self.queue, self.caught_up_at, self.saw_end) = (None, None, false);
+    }
+}
+
+/// The offsets that the broker has for these times, and for the group if the user has named one.
+fn find_starts(asker: &Consumer, new: &[(Start, &Partition)], has_group: bool) -> Result<Offsets, String> {
+    let timed = new.iter().filter_map(|&(start, partition)| match start {
+        Start::Time(time) => Some((partition, Offset::Offset(time.max(0)))),
+        _ => None,
+    });
+    // A time with no record yet starts at the end. That is asked first, or records could come in between.
+    let mut found = offsets_at(asker, timed.clone().map(|(partition, _)| (partition, Offset::End)))?;
+    found.extend(offsets_at(asker, timed)?);
+    let grouped: Vec<_> = new.iter().filter(|(start, _)| matches!(start, Start::Group { .. })).collect();
+    if has_group && !grouped.is_empty() {
+        let asked = list(grouped.iter().map(|(_, partition)| (*partition, Offset::Invalid)));
+        let committed = asked.and_then(|asked| offsets(&asker.committed_offsets(asked, TIMEOUT)?));
+        found.extend(committed.map_err(|error| format!("the group's offsets: {}", explain(asker, error)))?);
+    }
+    Ok(found)
+}
+
+/// An offset that is no longer in the log means that none of what is left has been read.
+fn first_offset(start: Start, found: Option<i64>, log: &Range<i64>) -> i64 {
+    match (found, start) {
+        (Some(offset), _) if (log.start..=log.end).contains(&offset) => offset,
+        (Some(_), _) | (None, Start::Beginning | Start::Group { earliest: true }) => log.start,
+        (None, _) => log.end,
     }
 }
 
@@ -287,4 +322,58 @@ fn offsets_at<'a>(asker: &Consumer, times: impl Iterator<Item = (&'a Partition, 
         _ => offsets(&asker.offsets_for_times(times, TIMEOUT)?),
     });
     found.map_err(|error| explain(asker, error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Role, Settings};
+
+    fn cursor(next: i64) -> Cursor {
+        Cursor::new(Position { next, last: None })
+    }
+
+    #[test]
+    fn an_end_seen_before_the_log_grew_does_not_hide_a_stuck_fetcher() {
+        let (mut cursor, at) = (Cursor { saw_end: true, end: 7, ..cursor(5) }, Instant::now());
+        cursor.observe(None, 7, at);
+        assert!(cursor.caught_up().is_some() && cursor.backlog() == 0);
+        cursor.observe(None, 9, at);
+        assert!(!cursor.is_starved(at));
+        cursor.observe(None, 9, at + FETCH_PATIENCE);
+        assert!(cursor.caught_up().is_none() && cursor.backlog() == 4 && cursor.is_starved(at + FETCH_PATIENCE));
+    }
+
+    #[test]
+    fn a_busy_partition_is_caught_up_if_it_has_been_read_to_where_it_last_ended() {
+        let caught_up = |next| {
+            let mut cursor = Cursor { has_read: true, end: 100, ..cursor(next) };
+            cursor.observe(None, 200, Instant::now());
+            cursor.caught_up().is_some()
+        };
+        assert_eq!([99, 100, 199].map(caught_up), [false, true, true]);
+    }
+
+    #[test]
+    fn a_group_offset_that_is_out_of_the_log_starts_at_the_first_record_left() {
+        let first = |found| first_offset(Start::Group { earliest: false }, found, &(6..9));
+        assert_eq!([None, Some(3), Some(7), Some(9), Some(10)].map(first), [9, 6, 7, 9, 6]);
+    }
+
+    #[test]
+    fn a_position_past_the_end_is_a_loss_only_if_it_stood_still_during_the_look() {
+        let partition = Partition { topic: "in".into(), number: 0 };
+        let view = View { cursors: [(partition.clone(), cursor(12))].into(), ..View::default() };
+        let shared = Arc::new(Shared { view: view.into(), has_news: false.into(), waker: Arc::default() });
+        let settings = Settings::new(Role::Consumer, "127.0.0.1:1", &BTreeMap::new()).unwrap();
+        let subscription =
+            Subscription { settings, topics: Vec::new(), group: String::new(), share: Box::new(|_| None) };
+        let mut watcher = Watcher::new(subscription, shared);
+        let mut follow = |moving| {
+            let (logs, starts) = ([(partition.clone(), 0..10)].into(), Offsets::new());
+            watcher.follow(&Look { at: Instant::now(), moving, logs, starts, listed: 1, missing: Vec::new() }).unwrap()
+        };
+        assert_eq!(follow([partition.clone()].into()), None);
+        assert!(matches!(follow(BTreeSet::new()), Some(Problem::OffsetsDeleted(_))));
+    }
 }

@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::task::Waker;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use arrow::array::Int64Array;
 use async_trait::async_trait;
@@ -79,7 +79,7 @@ impl Read {
             max_rows: settings.max_records.map_or(BATCH_ROWS, |most| most.min(BATCH_ROWS)),
             decoder: Decoder::new(&spec.format, &step.outputs[0].schema)?,
             errors: ErrorOutput::of(step),
-            partitions: Partitions::new(gauge.clone()),
+            partitions: Partitions::new(gauge.clone(), true),
             clock: Cell::new(Timestamp::MIN),
         };
         let (mut positions, mut unstarted) = (Vec::new(), BTreeSet::new());
@@ -137,7 +137,7 @@ impl Read {
         for (partition, cursor) in &view.cursors {
             self.known.insert(partition.clone());
             partitions.add(partition.clone(), Timestamp::MIN);
-            partitions.set_idle(partition, cursor.empty_for().is_some_and(|time| time >= self.idle_timeout));
+            partitions.judge_idleness(partition, cursor.caught_up(), self.idle_timeout);
         }
         partitions.set_round(listed as u64);
         self.gauge.set_backlog(Backlog { records: view.cursors.values().map(Cursor::backlog).sum(), bytes: 0 });
@@ -146,8 +146,7 @@ impl Read {
 
 impl Records {
     fn now(&self) -> Timestamp {
-        let millis = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
-        self.clock.set(self.clock.get().max(Timestamp(millis as i64)));
+        self.clock.set(self.clock.get().max(Timestamp::now()));
         self.clock.get()
     }
 
@@ -185,7 +184,6 @@ impl Records {
         let Some(origin) = self.partitions.origin(partition).filter(|_| times.len() + bad.len() > 0).cloned() else {
             return Ok(());
         };
-        self.partitions.set_idle(partition, false);
         if self.timestamps != KafkaTimestamps::ProcessingTime {
             self.partitions.count(times.len());
         }
@@ -194,12 +192,9 @@ impl Records {
             rejected.timestamps = Some(bad_times.into());
         }
         let is_reassigned = self.timestamps == KafkaTimestamps::Reassigned;
-        if !is_reassigned {
-            origin.advance(Timestamp(times.iter().copied().max().unwrap_or(if is_own_time {
-                Timestamp::MIN.0
-            } else {
-                now
-            })));
+        let latest = if is_own_time { times.iter().copied().max() } else { Some(now) };
+        if let Some(latest) = latest.filter(|_| !is_reassigned) {
+            origin.advance(Timestamp(latest), 0);
         }
         let rows = Batch::new(self.decoder.finish(times.len())?);
         output.emit(

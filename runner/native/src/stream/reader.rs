@@ -64,7 +64,7 @@ impl Read {
             stream: stream.clone(),
             files,
             errors: ErrorOutput::of(step),
-            partitions: Partitions::new(gauge.clone()),
+            partitions: Partitions::new(gauge.clone(), stream.watch_interval.is_some()),
             gauge,
             state: environment.state(&step.name),
             is_restored: false,
