@@ -77,6 +77,7 @@ class Kafka:
             log.cleaner.dedupe.buffer.size=8000000
             # Tests give records old timestamps, by which they would otherwise expire.
             log.retention.ms=-1
+            producer.id.expiration.ms={2**31 - 1}
             # A killed broker cannot register again until its session has ended.
             broker.heartbeat.interval.ms=500
             broker.session.timeout.ms=4000

@@ -20,7 +20,7 @@ class Worker:
 
     def __init__(self, job, config, index):
         high, low = divmod(next(job.serials), 254)
-        self.address = f"{job.subnet}.{high}.{low + 1}"
+        self.address = f"{job.subnet}.{high % 256}.{low + 1}"
         self.log_file = job.folder / f"{self.address}.log"
         self.report_file = job.folder / f"{self.address}.report"
         work = ["worker", "--config", config, "--index", str(index)]
@@ -69,7 +69,7 @@ class Job:
         self.weirline, self.pipeline, self.folder = weirline, pipeline, weirline.cwd
         self.storage = str(self.folder / "state")
         self.subnet = f"127.{random.SystemRandom().randrange(1, 255)}"
-        self.serials = itertools.count(random.SystemRandom().randrange(200 * 254))
+        self.serials = itertools.count(random.SystemRandom().randrange(256 * 254))
         self.authority = trustme.CA()
         self.workers = []
 

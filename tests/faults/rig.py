@@ -49,6 +49,7 @@ class Output:
                     self.newest = max(self.newest, row["n"])
 
     def read_files(self):
+        unlisted = set(self.files)
         for name in self.folders:
             for file in self.bucket.client.list_objects(self.bucket.name, f"out/{name}/part"):
                 key = file.object_name
@@ -59,6 +60,8 @@ class Output:
                     lines = self.bucket.client.get_object(self.bucket.name, key).data.splitlines()
                     self.add(name, [json.loads(line) | start for line in lines])
                 assert self.files[key] == file.etag, f"{key} changed after it was published"
+                unlisted.discard(key)
+        assert not unlisted, "published files are gone"
 
 
 class Rig(ExitStack):
@@ -151,6 +154,8 @@ class Rig(ExitStack):
         """Ends the input, and demands exactly the right output. Gives its number of rows."""
         expected = {name: bag(rows) for name, rows in self.workload.expected(self.feed, self.feed.end()).items()}
         found = self.output.rows
+        # After a long run this takes a while, which must not count against the job.
+        self.output.read_files()
 
         def is_whole():
             self.output.read_files()
@@ -169,8 +174,6 @@ class Rig(ExitStack):
         # A double could still be on its way.
         commits = len(self.pods[0].logged("checkpoint committed"))
         self.wait(lambda: len(self.pods[0].logged("checkpoint committed")) >= commits + 3, "more checkpoints")
-        self.output.files.clear()
-        found |= {name: Counter() for name in self.workload.folders}
         assert is_whole()
         for name, topic in self.workload.topics.items():
             assert bag(map(json.loads, self.kafka.values(topic))) == expected[name]

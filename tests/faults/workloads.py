@@ -4,6 +4,7 @@ import json
 import random
 import sys
 import threading
+import time
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,14 +14,15 @@ from confluent_kafka import Producer
 from helpers import composite, step, window
 
 PARTITIONS = 5
-START = 1_700_000_000
 # Event time runs this many times as fast as the clock.
 SPEED = 10
 DISORDER = 4
 PERIOD = 10
 GAP = 3
 # No run is long enough to end a window of this size, so its state lives through every fault.
-AGE = 10**7
+AGE = 5 * 24 * 3600
+# Watermarks stop at the clock, and a restarted broker doubles the retries of a producer whose timestamps have expired.
+START = (int(time.time()) // AGE - 3) * AGE + PERIOD
 
 
 class Feed:
@@ -30,7 +32,8 @@ class Feed:
     """
 
     def __init__(self, kafka, seed, per_second):
-        self.topic, self.per_second, self.draw = kafka.topic(PARTITIONS), per_second, random.Random(seed)
+        self.topic = kafka.topic(PARTITIONS)
+        self.per_second, self.draw = per_second, random.Random(seed)
         self.events, self.published, self.done = [], -1, threading.Event()
         self.producer = Producer(kafka.client({"enable.idempotence": True, "message.timeout.ms": 0}))
         self.thread = threading.Thread(target=self.flow)
