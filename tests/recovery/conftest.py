@@ -76,7 +76,7 @@ class Workload:
 
     def counts(self, out):
         written = sum(len(file.read_text().splitlines()) for file in out.glob("[a-z]*"))
-        return {"read": EVENTS + len(self.broken), "written": written, "errors": len(self.broken)}
+        return {"read": EVENTS + len(self.broken), "written": written, "errors": len(self.broken), "late": 0}
 
 
 @pytest.fixture(scope="session")
