@@ -113,9 +113,16 @@ class Kafka:
             with socket.socket() as probe:
                 return probe.connect_ex((self.host, self.port)) == 0
 
+        def answers() -> bool:
+            # A client that asks too early may wait a minute, so each try has a new one.
+            self.admin = AdminClient(self.client())
+            try:
+                return bool(self.admin.list_topics(timeout=2).brokers)
+            except KafkaException:
+                return False
+
         wait_until(listens, "the broker to listen")
-        self.admin = AdminClient(self.client())
-        wait_until(lambda: self.admin.list_topics(timeout=SECONDS).brokers, "the broker to answer")
+        wait_until(answers, "the broker to answer")
 
     def stop(self) -> None:
         if self.process:
