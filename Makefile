@@ -58,9 +58,10 @@ test-rust:
 	@tools/fetch python
 	WEIRLINE_BEAM_DIR="$(BEAM_DIR)" cargo test --workspace --locked
 
+# Whole files go to each process, so that few of them start a Kafka broker.
 test-local: build
 	@tools/fetch python programs kafka
-	"$(VENV)/pytest" --ignore tests/cluster --ignore tests/sdk $(ARGS)
+	"$(VENV)/pytest" --ignore tests/cluster --ignore tests/sdk --numprocesses 3 --dist loadfile $(ARGS)
 
 # These tests mostly wait, for timers, checkpoints and deadlines, so more of them run at once than there are cores.
 test-sdk: build

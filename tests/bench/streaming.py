@@ -65,7 +65,7 @@ class Ends:
 
 
 def to_kafka(kafka: Kafka, topic: str, source: str) -> Row:
-    config = {"bootstrap_servers": kafka.servers, "topic": topic, "format": "JSON", "delivery": "at_least_once"}
+    config: Row = {"bootstrap_servers": kafka.servers, "topic": topic, "format": "JSON", "delivery": "at_least_once"}
     return step("WriteToKafka", input=source, **config)
 
 
@@ -79,7 +79,7 @@ def bench_checkpoints(args: argparse.Namespace) -> None:
             flags = ["--param", f"input={folder}/events-*", "--param", f"output={folder}/out", "--streaming"]
             pipeline = (clickstream.PIPELINES / "sessions.yaml").read_text()
             results.append(measure(command(folder, pipeline, *flags, "--checkpoint-interval", interval))[0])
-            views = duckdb.sql("SELECT sum(views) FROM read_ndjson(?)", params=[f"{folder}/out*"]).fetchall()
+            views = duckdb.execute("SELECT sum(views) FROM read_ndjson(?)", [f"{folder}/out*"]).fetchall()
             assert views == [(3 * args.events,)], views
     cost = 1 - results[1].seconds / results[0].seconds
     header = ["Query", "A checkpoint every 10 s", "None", "Throughput lost"]
@@ -90,7 +90,7 @@ def bench_kafka(_: argparse.Namespace) -> None:
     """The broker, the producer and the job share the machine. Half load is half the rate at which a backlog drains."""
     with scratch() as folder, Kafka(folder / "kafka", heap="1g", fast_start=False) as kafka:
         source, sink = kafka.topic(2), kafka.topic(1, config={"message.timestamp.type": "LogAppendTime"})
-        read = {"bootstrap_servers": kafka.servers, "topic": source, "format": "JSON", "schema": EVENT}
+        read: Row = {"bootstrap_servers": kafka.servers, "topic": source, "format": "JSON", "schema": EVENT}
         pipeline = composite(
             step("ReadFromKafka", "Read", auto_offset_reset_config="earliest", **read),
             to_kafka(kafka, sink, "Read"),

@@ -195,6 +195,7 @@ mod tests {
     #[test]
     fn a_java_program_gets_this_runner_in_place_of_its_own() {
         let invocation = Invocation {
+            streaming: false,
             command: ["/usr/bin/java", "-jar", "app.jar"].map(String::from).into(),
             args: vec!["--runner=DataflowRunner".into()],
             parameters: [("output".into(), "a b; c".into())].into(),
