@@ -107,7 +107,7 @@ class Rig(ExitStack):
         config = {"mode": "Streaming", "checkpointInterval": "200ms"}
         if self.workload.has_sdk:
             socket = Path(tempfile.mkdtemp(dir=self.sockets)) / "agent.sock"
-            config["sdk"] = {"socket": str(socket), "memoryBytes": 2**30, "accelerators": 0}
+            config["sdk"] = {"socket": str(socket), "memoryBytes": 2**30, "accelerators": 0, "mounts": []}
         return self.job.start(self.job.config(*self.shape, self.pod_set, **config), index)[0]
 
     def replace(self, pod):

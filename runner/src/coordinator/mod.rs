@@ -100,7 +100,7 @@ impl Coordinator {
         };
         let outcome = source.conclude(outcome).await;
         self.report.send_modify(|report| {
-            report.retrying = None;
+            (report.retrying, report.backlog, report.watermark) = (None, None, None);
             match &outcome {
                 Outcome::Succeeded | Outcome::AlreadySucceeded => report.state = JobState::Succeeded,
                 Outcome::Failed(fault) => {
